@@ -1,0 +1,1 @@
+"""Speed and memory beside numtensor's peers. Run `python -m benchmarks`."""

@@ -1,0 +1,39 @@
+"""Exceptions and warnings. The names that TensorFlow also has mean the same here."""
+
+
+class OpError(Exception):
+    """The base of every error that numtensor raises about data."""
+
+    @property
+    def message(self) -> str:
+        """The text of the error."""
+        return str(self)
+
+
+class InvalidArgumentError(OpError, ValueError):
+    """A value or a shape is not acceptable."""
+
+
+class DTypeError(InvalidArgumentError, TypeError):
+    """Values are of the wrong type, or would change if converted to the type asked for."""
+
+
+class OutOfRangeError(OpError):
+    """An iterator was read past its end."""
+
+
+class NotFoundError(OpError, FileNotFoundError):
+    """A file does not exist."""
+
+
+class ResourceExhaustedError(OpError, MemoryError):
+    """A result would not fit in memory."""
+
+
+class VocabularyWarning(UserWarning):
+    """A vocabulary matched none of the many values that it was given."""
+
+
+def prefixed(error: InvalidArgumentError, subject: str) -> InvalidArgumentError:
+    """The same error, saying what it is about."""
+    return type(error)(f"{subject}: {error}")

@@ -1,0 +1,123 @@
+"""What every kind of feature column provides."""
+
+import dataclasses
+import pickle
+import reprlib
+import types
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numtensor import kernels
+from numtensor.errors import DTypeError
+
+if TYPE_CHECKING:
+    from numtensor.feature_column.lowering import Ids, Lowering
+
+MOST_BUCKETS = 2**62
+
+
+class DerivedInput(Protocol):
+    """An input that Python computes from the batch before any step runs."""
+
+    @property
+    def key(self) -> str: ...
+
+    def derive(self, batch: Any) -> Any: ...
+
+
+class FeatureColumn:
+    """An immutable description. Columns with equal arguments are equal."""
+
+    @property
+    def name(self) -> str:
+        """The name that orders this column in a layer's output."""
+        raise NotImplementedError
+
+    def inputs(self) -> Iterator[str | DerivedInput]:
+        """What the column reads from a batch."""
+        raise NotImplementedError
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (type(other) is type(self) and other._arguments() == self._arguments())
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # A vocabulary can be too long to hash often.
+
+    def __repr__(self) -> str:
+        shown = {name: reprlib.repr(v) if isinstance(v, tuple) else repr(v) for name, v in self._arguments().items()}
+        return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in shown.items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = self._arguments().values()
+        return type(self), tuple(
+            _ByValue(value) if isinstance(value, types.FunctionType) else value for value in arguments
+        )
+
+
+class _ByValue:
+    """Lets a lambda, the usual `normalizer_fn`, through `pickle`."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (kernels.compiling.pickle_by_value(self._function),)
+
+
+class CategoricalColumn(FeatureColumn):
+    """A column of ids from 0 to `num_buckets - 1`. Wrap it in an indicator or embedding column to use it."""
+
+    @property
+    def num_buckets(self) -> int:
+        """How many different ids there are."""
+        raise NotImplementedError
+
+    def bucket_names(self) -> list[str]:
+        """A readable name for each id."""
+        return [f"{self.name}#{bucket}" for bucket in range(self.num_buckets)]
+
+    def lower_ids(self, lowering: "Lowering") -> "Ids":
+        """Add the steps that compute the ids."""
+        raise NotImplementedError
+
+
+class DenseColumn(FeatureColumn):
+    """A column that gives each row `width` floats."""
+
+    @property
+    def width(self) -> int:
+        """How many output columns this fills."""
+        raise NotImplementedError
+
+    @property
+    def counted(self) -> CategoricalColumn | None:
+        """The column whose ids are counted, if the output is such counts and so mostly zeros."""
+        return None
+
+    def feature_names(self) -> list[str]:
+        """A readable name for each output column."""
+        if self.counted is not None:
+            return self.counted.bucket_names()
+        return [f"{self.name}[{index}]" for index in range(self.width)]
+
+    def lower_values(self, lowering: "Lowering", out: Any, stride: int) -> None:
+        """Add the steps that write the floats. Not called for a column of counts."""
+        raise NotImplementedError
+
+
+def checked_key(key: Any) -> str:
+    if not isinstance(key, str):
+        raise DTypeError(
+            f"A key is a column's name as a string; got {key!r}. For a frame with other names, use "
+            "frame.rename(columns=str)."
+        )
+    return str(key)
+
+
+def checked_categorical(column: Any, function: str) -> CategoricalColumn:
+    if not isinstance(column, CategoricalColumn):
+        raise DTypeError(f"{function} takes a categorical, bucketized or crossed column; got {column!r}.")
+    return column

@@ -1,0 +1,179 @@
+"""One input of a layer, read from a batch and checked, in the form that kernel steps address."""
+
+import difflib
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
+from numtensor.kernels.memory import address_of
+from numtensor.tensor.convert import borrowed_storage
+from numtensor.tensor.frames import column_names, columns_of
+from numtensor.tensor.storage import Array, Dense, Masked, Ragged, Sparse, missing_mask, printable, reshaped, slice_rows
+from numtensor.tensor.strings import Strings, Words
+
+RAGGED, SPARSE = "ragged", "sparse"
+
+_VIEWS = (pa.string_view(), pa.binary_view())
+_SHORT_OFFSETS = (pa.string(), pa.binary())
+_INT32, _INT64, _FLOAT16 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float16)
+
+
+class Layout(NamedTuple):
+    """All that the choice of steps depends on. Batches of equal layouts share a program."""
+
+    form: str  # "numbers", or for text "offsets", "views" or "codes".
+    dtype: np.dtype[Any]  # Of the numbers, offsets or codes.
+    gaps: bool
+    row: tuple[int, ...] | str  # The shape of a row, RAGGED or SPARSE.
+
+    @property
+    def is_text(self) -> bool:
+        return self.form != "numbers"
+
+
+# The words that each form binds, in order. Ragged and sparse inputs add "splits".
+BOUND_WORDS = {
+    "numbers": ("values", "valid"),
+    "codes": ("values",),
+    "offsets": ("values", "valid", "skipped", "data", "size"),
+    "views": ("values", "valid", "skipped", "buffers"),
+}
+
+
+class Feature:
+    """The values of one input, with the addresses (`words`) that stay valid while this object lives."""
+
+    __slots__ = ("_memory", "key", "layout", "rows", "splits", "values", "words")
+    values: Dense
+    splits: Array | None
+    layout: tuple[Any, ...]  # A Layout, but a plain tuple is much quicker to make.
+    words: tuple[int, ...]
+
+    def __init__(self, key: str, value: Any) -> None:
+        self.key = key
+        self.splits = None
+        data = storage_of(key, value)
+        shape = data.shape
+        if not shape:
+            raise InvalidArgumentError(
+                f"Column {key!r} is the single value {reprlib.repr(printable(data).item())}, not a column of rows. "
+                "For one row, put each value in a list, or use frame.iloc[[i]]."
+            )
+        self.rows = shape[0]
+        row = shape[1:]
+        if isinstance(data, Ragged | Sparse):
+            data, row = self._take_rows_apart(data)
+        self.values = data
+        if isinstance(data, np.ndarray):
+            self._bind_numbers(data, None, row)
+        elif isinstance(data, Masked):
+            self._bind_numbers(data.values, data.valid, row)
+        elif data.codes is not None:
+            codes = self._memory = np.ascontiguousarray(data.codes)
+            self.layout, self.words = ("codes", codes.dtype, False, row), (address_of(codes),)
+        else:
+            self._bind_text(data.words.array, row)
+        if self.splits is not None:
+            self.words += (address_of(self.splits),)
+
+    def _take_rows_apart(self, data: Ragged | Sparse) -> tuple[Dense, str]:
+        if isinstance(data, Sparse):
+            self.check_one_list_a_row(data.shape[1:])
+            ordered, self.splits = data.by_row()
+            return ordered.values, SPARSE
+        if isinstance(data.values, Ragged) or math.prod(data.values.shape[1:]) != 1:
+            self.check_one_list_a_row(data.shape[1:])
+        self.splits = np.ascontiguousarray(data.splits)
+        return data.flat, RAGGED
+
+    def check_one_list_a_row(self, row: tuple[Any, ...]) -> None:
+        if any(size != 1 for size in row[:-1]):
+            raise InvalidArgumentError(f"Column {self.key!r} has rows of shape {row}. Flatten each row into one list.")
+
+    def _bind_numbers(self, values: Array, valid: Array | None, row: Any) -> None:
+        dtype = values.dtype
+        values = np.ascontiguousarray(values, np.float32 if dtype == _FLOAT16 else None)  # Numba has no float16.
+        valid = None if valid is None else np.ascontiguousarray(valid)
+        self._memory: Any = values, valid
+        self.layout = ("numbers", dtype, valid is not None, row)
+        self.words = (address_of(values), 0 if valid is None else address_of(valid))
+
+    def _bind_text(self, array: pa.Array, row: Any) -> None:
+        valid, index, *data = array.buffers()
+        gaps, kind = array.null_count > 0, array.type
+        common = (index.address if index else 0, valid.address if gaps else 0, array.offset)
+        if kind in _VIEWS:
+            buffers = self._memory = np.array([buffer.address if buffer else 0 for buffer in data] or [0], np.int64)
+            self.layout, self.words = ("views", _INT32, gaps, row), (*common, address_of(buffers))
+        else:
+            self.layout = ("offsets", _INT32 if kind in _SHORT_OFFSETS else _INT64, gaps, row)
+            self.words = (*common, data[0].address, data[0].size) if data[0] else (*common, 0, 0)
+
+    @property
+    def all_missing(self) -> bool:
+        return bool(missing_mask(self.values).all())
+
+    def value_at(self, position: int) -> Any:
+        """The value at a flat position, as Python shows it."""
+        flat = reshaped(self.values, (math.prod(self.values.shape),))
+        value = printable(slice_rows(flat, position, position + 1)).item()  # type: ignore[arg-type]
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    def example(self) -> Any:
+        """The first value that is neither missing nor a missing marker, if there is one."""
+        values = printable(self.values).reshape(-1)
+        present = ~missing_mask(self.values).reshape(-1)
+        marked = values == (b"" if isinstance(self.values, Strings) else -1)
+        return self.value_at(int(np.argmax(present.astype(int) + (present & ~marked))))
+
+    def as_missing(self, text: bool) -> "Feature":
+        """Gaps of the other kind, text or numbers, in the same rows."""
+        shape = self.values.shape
+        gaps = Strings(Words(pa.nulls(math.prod(shape), pa.large_binary())), None, shape) if text else None
+        values = np.full(shape, np.nan) if gaps is None else gaps
+        if self.splits is None:
+            return Feature(self.key, values)
+        feature = Feature(self.key, Ragged(values, self.splits))
+        feature.layout = (*feature.layout[:-1], self.layout[-1])
+        return feature
+
+
+def storage_of(key: str, value: Any) -> Any:
+    """`value` as storage, with the column's name in any error."""
+    try:
+        return borrowed_storage(value)
+    except InvalidArgumentError as error:
+        raise prefixed(error, f"Column {key!r}") from None
+
+
+def fetch(batch: Any, key: str) -> Any:
+    """The batch's column of that name."""
+    try:
+        value = batch[key]
+    except Exception:
+        names = list(batch) if isinstance(batch, Mapping) else column_names(batch)
+        if names is None:
+            raise DTypeError(
+                f"Expected a dict of columns, a pandas or Polars DataFrame or an Arrow table; got a "
+                f"{type(batch).__name__}. From a dataset of (features, labels), pass only the features."
+            ) from None
+        if key not in names:
+            raise InvalidArgumentError(_absent_column_message(key, names)) from None
+        columns_of(batch, [name for name in names if name == key])
+        raise
+    if type(batch) is not dict and (names := column_names(value)) is not None and column_names(batch) is not None:
+        columns_of(batch, names)
+    return value
+
+
+def _absent_column_message(key: str, names: list[Any]) -> str:
+    by_spelling = {str(name).strip().lower(): name for name in names}
+    close = difflib.get_close_matches(key.strip().lower(), by_spelling, 1)
+    advice = f"Did you mean {by_spelling[close[0]]!r}?" if close else "Add it, or correct the feature column's key."
+    shown = ", ".join(repr(name) for name in names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"Column {key!r} is not in the input, which has {shown or 'no columns'}. {advice}"

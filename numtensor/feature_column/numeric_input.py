@@ -1,0 +1,118 @@
+"""Preparing a numeric column's input: rows of the right width, gaps filled, and the `normalizer_fn` applied."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.feature_column.features import SPARSE, Feature, fetch, storage_of
+from numtensor.feature_column.lowering import Source
+from numtensor.tensor import dtypes
+from numtensor.tensor.convert import exactly
+from numtensor.tensor.storage import Dense, Masked, Ragged, map_arrays, missing_mask, read_only, reshaped, with_gaps
+from numtensor.tensor.strings import Strings
+from numtensor.tensor.tensor import Tensor
+
+
+class NumericInput(NamedTuple):
+    key: str
+    width: int
+    defaults: tuple[float, ...] | None
+    normalizer: Callable[[Any], Any] | None
+
+    def derive(self, batch: Any) -> Any:
+        data = storage_of(self.key, fetch(batch, self.key))
+        if isinstance(data, Ragged):
+            data = _even_rows(self.key, data, self.width)
+        if isinstance(data, Strings | np.ndarray | Masked) and data.shape[1:] == () != data.shape:
+            data = reshaped(data, (*data.shape, 1))
+        if (isinstance(data, Strings) or data.shape[1:] == (1,) != (self.width,)) and missing_mask(data).all():
+            data = np.full((data.shape[0], self.width), np.nan)
+        if self.normalizer is None or not isinstance(data, np.ndarray | Masked) or not data.shape:
+            return data
+        return self._normalized(self._filled(data), self.normalizer)
+
+    def _filled(self, data: Any) -> Dense:
+        if self.defaults is None or np.prod(data.shape[1:]) != self.width or not (gaps := missing_mask(data)).any():
+            return data
+        defaults = np.array(self.defaults).reshape(data.shape[1:])
+        try:
+            fill = exactly(defaults, dtypes.as_dtype(data.dtype))
+        except DTypeError:
+            fill = None
+        if not isinstance(fill, np.ndarray):
+            data, fill = exactly(data, dtypes.float64), defaults
+        return np.where(gaps, fill, data.values if isinstance(data, Masked) else data)
+
+    def _normalized(self, data: Dense, normalizer: Callable[[Any], Any]) -> Any:
+        """Try the column's own dtype, then the floats that the function may have been written for."""
+        failure: Exception | None = None
+        for dtype in dict.fromkeys([dtypes.as_dtype(data.dtype), dtypes.float64, dtypes.float32]):
+            try:
+                result = normalizer(Tensor(map_arrays(exactly(data, dtype), read_only)))
+            except Exception as error:
+                error.add_note(f"Raised by the normalizer_fn of column {self.key!r}, given {dtype.name} values.")
+                if not isinstance(error, DTypeError):
+                    raise
+                failure = failure or error
+                continue
+            stored = storage_of(self.key, result)
+            if stored.shape[:1] != data.shape[:1]:
+                raise InvalidArgumentError(
+                    f"The normalizer_fn of column {self.key!r} must return one row for each of its {data.shape[0]} "
+                    f"rows; it returned shape {stored.shape}."
+                )
+            return stored
+        assert failure is not None
+        raise failure
+
+    @staticmethod
+    def checked(source: Source, width: int) -> Source:
+        """`source`, if it has `width` numbers in each row."""
+        if source.layout.is_text:
+            raise source.wrong_kind(
+                "but a numeric column needs numbers. Convert it with pd.to_numeric(column, errors='coerce'), which "
+                "makes gaps of words, or use a categorical column.",
+                _first_word(source.feature),
+            )
+        if source.width != width and source.feature.rows:
+            row = source.layout.row
+            found = "a SparseTensor" if row == SPARSE else "lists" if source.width is None else f"rows of shape {row}"
+            raise InvalidArgumentError(
+                f"Column {source.key!r} has {found}, but its numeric_column takes {width} dense value(s) in each row. "
+                "Give the column the shape of its rows."
+            )
+        return source
+
+
+def _even_rows(key: str, data: Ragged, width: int) -> Dense:
+    """Lists as a matrix. An empty or missing list is a row of gaps."""
+    flat, ends = data.flat, data.splits
+    if isinstance(data.values, Ragged):
+        inner = data.values
+        while isinstance(inner, Ragged):
+            ends, inner = inner.splits[ends], inner.values  # type: ignore[assignment]
+    counts = np.diff(ends) * int(np.prod(flat.shape[1:]))
+    if (wrong := np.flatnonzero((counts != width) & (counts != 0))).size:
+        raise InvalidArgumentError(
+            f"Column {key!r} has {counts[wrong[0]]} values in row {wrong[0]}, but its numeric_column takes {width}. "
+            "Pad or cut the lists, or give the column their shape."
+        )
+    given = reshaped(flat, (int(np.count_nonzero(counts)), width))
+    if counts.all() or isinstance(given, Strings):
+        return given
+    values, valid = np.zeros((len(counts), width), given.dtype), np.zeros((len(counts), width), bool)
+    values[counts > 0], valid[counts > 0] = given.values if isinstance(given, Masked) else given, ~missing_mask(given)
+    return with_gaps(values, valid)
+
+
+def _first_word(feature: Feature) -> str | None:
+    """The value that made a reader take a column of numbers for text."""
+    assert isinstance(feature.values, Strings)
+    for value in feature.values.to_arrow().drop_null().unique():
+        try:
+            float(value.as_py())
+        except ValueError:
+            return value.as_py().decode(errors="backslashreplace")
+    return None

@@ -1,0 +1,11 @@
+"""Numbers with a special meaning to both the steps and their callers."""
+
+MISSING = -(2**63)  # In place of an id or a length where the input has no value.
+UNKNOWN = -1  # The id of a value that is not in the vocabulary.
+
+# A step returns one of these, or 1 + the position of the value that it refuses.
+DONE = 0
+NO_ROOM = -1
+
+COMBINERS = ("sum", "mean", "sqrtn")
+SUM, MEAN, SQRTN = range(3)

@@ -1,0 +1,113 @@
+"""How Python functions become machine code: on first use, one signature each, cached on disk.
+
+A parameter's annotation is its compiled type. There are three kinds of function:
+
+- `@scalar`: a rule for one value, callable from any kernel on any device, and from plain Python.
+- `@Kernel`: a loop that Python calls with arrays.
+- `@Step`: a loop over one tile of rows that `driver.run_steps` calls with pointers.
+"""
+
+import functools
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any, TypeVar
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba import cloudpickle, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+Bytes = Annotated[Any, types.uint8]
+Int32s = Annotated[Any, types.int32]
+Int64s = Annotated[Any, types.int64]
+UInt64s = Annotated[Any, types.uint64]
+Floats = Annotated[Any, types.float32]
+Texts = Annotated[Any, types.CPointer(types.uint8)]
+Values = Annotated[Any, None]  # Of the dtype that the step is specialised for.
+UInt64 = Any
+
+# Kernels allocate nothing and never raise, so they need neither reference counts nor division checks.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+if hasattr(os, "register_at_fork"):
+    # A fork while another thread compiles would leave the lock held in the child for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def scalar(function: Function) -> Function:
+    """Make `function` callable from kernels. It stays an ordinary Python function."""
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+class Kernel:
+    """A function of 1-D contiguous arrays and integers that runs without the GIL."""
+
+    def __init__(self, body: Callable[..., Any]) -> None:
+        self._body = body
+        self._compiled: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            signature = _parameter_types(self._body, lambda element: element[::1])
+            self._compiled = _compile(numba.njit, self._body, signature, nogil=True, no_cfunc_wrapper=True)
+        return self._compiled(*arguments)
+
+
+class Step:
+    """A C function whose first parameter is the tile's row count and whose result is a status."""
+
+    def __init__(self, body: Callable[..., int]) -> None:
+        self._body = body
+        self._compiled: dict[np.dtype[Any] | None, Any] = {}
+        self.operands = list(inspect.signature(body).parameters)[1:]
+
+    def address(self, dtype: np.dtype[Any] | None) -> int:
+        """Where the machine code is, for `Values` of the given dtype."""
+        if dtype not in self._compiled:
+            parameters = _parameter_types(
+                self._body, lambda element: types.CPointer(element or numba.from_dtype(dtype))
+            )
+            compiled = _compile(numba.cfunc, self._body, types.int64(*parameters), variant=str(dtype))
+            self._compiled.setdefault(dtype, compiled)  # Another thread may be using its own copy already.
+        return self._compiled[dtype].address
+
+
+def pickle_by_value(value: object) -> bytes:
+    """Pickle lambdas and local functions too, with the cloudpickle that Numba ships."""
+    return cloudpickle.dumps(value)
+
+
+def _parameter_types(body: Callable[..., Any], container: Callable[[Any], Any]) -> tuple[Any, ...]:
+    annotations = [parameter.annotation for parameter in inspect.signature(body).parameters.values()]
+    return tuple(types.int64 if kind is int else container(kind.__metadata__[0]) for kind in annotations)
+
+
+def _compile(jit: Any, body: Callable[..., Any], signature: Any, variant: str = "", **options: Any) -> Any:
+    # Numba's cache can mix up two signatures of one function that processes compile at once, and it misses edits to
+    # callees in other files. A name of its own for each signature and each state of the sources cures both.
+    function = FunctionType(body.__code__, body.__globals__)
+    function.__qualname__ = f"{body.__name__}_{variant}_{_build_digest()}"
+    try:
+        return jit(signature, cache=True, **options, **_OPTIONS)(function)
+    except (RuntimeError, OSError):  # No cache folder is writable, or the disk is full.
+        return jit(signature, **options, **_OPTIONS)(function)
+
+
+@functools.cache
+def _build_digest() -> str:
+    """Tells apart the kernel sources, and the compilers and processors that may share a home folder."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    machine = f"{numba.__version__} {llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()}"
+    return hashlib.sha256(b"".join([*sources, machine.encode()])).hexdigest()[:16]

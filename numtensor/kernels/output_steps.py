@@ -1,0 +1,181 @@
+"""Steps that write a tile's features. `out` points at the column's place in the tile's first row."""
+
+import math
+
+from numpy import float32, uint64
+
+from numtensor.kernels.codes import DONE, MISSING, SUM
+from numtensor.kernels.compiling import Bytes, Floats, Int64s, Step, Values, scalar
+from numtensor.kernels.intrinsics import copy_elements, prefetch
+from numtensor.kernels.rules import combiner_divisor, norm_limiter
+
+_LOOKAHEAD = 16  # Rows between asking for an embedding and copying it.
+
+
+@Step
+def clear(rows: int, out: Floats, stride: int) -> int:
+    for i in range(rows * stride):
+        out[i] = 0
+    return DONE
+
+
+@scalar
+def _number(values: Values, valid: Bytes, gaps: int, position: int, default: float32) -> float32:
+    value = float32(values[position])
+    return default if value != value or (gaps and not valid[position]) else value
+
+
+@Step
+def write_numbers(
+    rows: int, values: Values, valid: Bytes, gaps: int, width: int, defaults: Floats, out: Floats, stride: int
+) -> int:
+    """`values` and `valid` start at the tile."""
+    if width == 1:
+        default = defaults[0]
+        for row in range(rows):
+            out[row * stride] = _number(values, valid, gaps, row, default)
+    else:
+        for row in range(rows):
+            for j in range(width):
+                out[row * stride + j] = _number(values, valid, gaps, row * width + j, defaults[j])
+    return DONE
+
+
+@scalar
+def _weight(weights: Floats, weighted: int, position: int) -> float32:
+    """A missing weight counts as zero."""
+    weight = weights[position] if weighted else float32(1)
+    return float32(0) if math.isnan(weight) else weight
+
+
+@Step
+def write_one_hot(rows: int, ids: Int64s, buckets: int, out: Floats, stride: int) -> int:
+    """`write_counts` for one unweighted id a row. It only stores, so it never waits for the output to be read."""
+    for row in range(rows):
+        known = uint64(ids[row]) < uint64(buckets)
+        out[row * stride + ids[row] * known] = known
+    return DONE
+
+
+@Step
+def write_counts(
+    rows: int, splits: Int64s, ids: Int64s, weights: Floats, weighted: int, buckets: int, out: Floats, stride: int
+) -> int:
+    first = splits[0]
+    for row in range(rows):
+        for i in range(splits[row] - first, splits[row + 1] - first):
+            if uint64(ids[i]) < uint64(buckets):
+                out[row * stride + ids[i]] += _weight(weights, weighted, i)
+    return DONE
+
+
+@Step
+def check_ids(rows: int, splits: Int64s, ids: Int64s, lowest: int, buckets: int) -> int:
+    for i in range(splits[rows] - splits[0]):
+        if ids[i] != MISSING and not lowest <= ids[i] < buckets:
+            return splits[0] + i + 1
+    return DONE
+
+
+@Step
+def write_embeddings(
+    rows: int, ids: Int64s, table: Floats, buckets: int, dimension: int, zeros: Floats, out: Floats, stride: int
+) -> int:
+    """`combine_embeddings` for one unweighted id a row and no norm limit: a copy."""
+    for row in range(rows):
+        prefetch(table, max(ids[min(row + _LOOKAHEAD, rows - 1)], 0) * dimension)
+        known = uint64(ids[row]) < uint64(buckets)
+        copy_elements(out, row * stride, table if known else zeros, ids[row] * dimension * known, dimension)
+    return DONE
+
+
+@Step
+def combine_embeddings(
+    rows: int,
+    splits: Int64s,
+    ids: Int64s,
+    weights: Floats,
+    weighted: int,
+    table: Floats,
+    buckets: int,
+    dimension: int,
+    combiner: int,
+    keep_negative: int,
+    max_norm: Floats,
+    out: Floats,
+    stride: int,
+) -> int:
+    first, last = splits[0], splits[rows] - splits[0] - 1
+    for row in range(rows):
+        place = row * stride
+        for k in range(dimension):
+            out[place + k] = 0
+        total = squares = 0.0
+        for i in range(splits[row] - first, splits[row + 1] - first):
+            prefetch(table, max(ids[min(i + _LOOKAHEAD, last)], 0) * dimension)
+            weight = _weight(weights, weighted, i)
+            if uint64(ids[i]) < uint64(buckets) and (weight > 0 or combiner == SUM or keep_negative):
+                start = ids[i] * dimension
+                total += weight
+                squares += weight * weight
+                if max_norm[0] < math.inf:
+                    weight *= float32(norm_limiter(table, start, dimension, max_norm[0]))
+                for k in range(dimension):
+                    out[place + k] += weight * table[start + k]
+        divisor = combiner_divisor(combiner, total, squares)
+        for k in range(dimension):
+            out[place + k] = out[place + k] / divisor if divisor else 0
+    return DONE
+
+
+@Step
+def write_ids(rows: int, ids: Int64s, out: Int64s) -> int:
+    copy_elements(out, 0, ids, 0, rows)
+    return DONE
+
+
+@Step
+def count_further_entries(rows: int, splits: Int64s, counts: Int64s) -> int:
+    """Correct counts that assumed one value in each row."""
+    for row in range(rows):
+        counts[row] += splits[row + 1] - splits[row] - 1
+    return DONE
+
+
+@Step
+def append_ids(
+    rows: int,
+    splits: Int64s,
+    ids: Int64s,
+    weights: Floats,
+    weighted: int,
+    buckets: int,
+    offset: int,
+    ends: Int64s,
+    columns: Values,
+    data: Floats,
+) -> int:
+    """Add one CSR entry for each value. One that has no id gets a zero, to be dropped afterwards."""
+    first = splits[0]
+    for row in range(rows):
+        end = ends[row]
+        for i in range(splits[row] - first, splits[row + 1] - first):
+            known = uint64(ids[i]) < uint64(buckets)
+            columns[end] = offset + ids[i] * known
+            data[end] = _weight(weights, weighted, i) if known else 0
+            end += 1
+        ends[row] = end
+    return DONE
+
+
+@Step
+def append_values(
+    rows: int, values: Floats, width: int, offset: int, ends: Int64s, columns: Values, data: Floats
+) -> int:
+    for row in range(rows):
+        end = ends[row]
+        for j in range(width):
+            columns[end + j] = offset + j
+            data[end + j] = values[row * width + j]
+        ends[row] = end + width
+    return DONE

@@ -1,0 +1,83 @@
+"""The one thread pool. Kernels are serial and release the GIL; large work is cut into tasks here."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from numtensor import config
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Waking a thread takes some 50 microseconds, which smaller tasks do not earn back.
+_TASK_NANOSECONDS = 150_000
+_TASKS_PER_THREAD = 4
+_LONGEST_TASK_NANOSECONDS = 50_000_000  # Ctrl-C is only seen between tasks.
+
+_pool: ThreadPoolExecutor
+_state = threading.local()
+
+
+def _new_pool() -> None:
+    global _pool
+    # Threads start on demand, so this limit costs nothing until a call asks for that many.
+    _pool = ThreadPoolExecutor(max_workers=max(64, os.cpu_count() or 1), thread_name_prefix="numtensor")
+
+
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)  # The parent's threads do not exist in a child.
+
+
+def worth_splitting(nanoseconds: float) -> bool:
+    """Whether work of about this length finishes sooner on several threads."""
+    return nanoseconds >= 2 * _TASK_NANOSECONDS
+
+
+def row_ranges(rows: int, nanoseconds: float) -> list[range]:
+    """Cut `rows` rows, which take about `nanoseconds` in all, into tasks."""
+    tasks = min(nanoseconds // _TASK_NANOSECONDS, config.get_num_threads() * _TASKS_PER_THREAD)
+    size = max(1, -(-rows // int(max(1, tasks, nanoseconds // _LONGEST_TASK_NANOSECONDS))))
+    return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Return `[function(task) for task in tasks]`, computed by the calling thread and the pool together.
+
+    The error of the earliest failed task is raised, as in a loop. Calls from inside a task run serially.
+    """
+    helpers = min(config.get_num_threads(), len(tasks)) - 1
+    if helpers < 1 or getattr(_state, "working", False):
+        return [function(task) for task in tasks]
+
+    results: dict[int, Result] = {}
+    failures: dict[int, BaseException] = {}
+    unclaimed = itertools.count()
+
+    def work() -> None:
+        _state.working = True
+        try:
+            while not failures and (index := next(unclaimed)) < len(tasks):
+                try:
+                    results[index] = function(tasks[index])
+                except BaseException as error:
+                    failures[index] = error
+        finally:
+            _state.working = False
+
+    futures: list[Future[None]] = []
+    try:
+        for _ in range(helpers):
+            futures.append(_pool.submit(work))
+    except RuntimeError:
+        pass  # The interpreter is exiting or out of threads; the caller does what is left.
+    work()
+    for future in futures:
+        if not future.cancel():
+            future.result()
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in range(len(tasks))]

@@ -1,0 +1,119 @@
+"""Running a layer's columns on a batch: reading the inputs, and finding or building the program for their layouts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numtensor.errors import InvalidArgumentError
+from numtensor.feature_column.base import DenseColumn
+from numtensor.feature_column.features import Feature, fetch
+from numtensor.feature_column.lowering import Lowering, WrongKindError
+from numtensor.kernels.memory import address_of
+from numtensor.kernels.program import Program
+from numtensor.layers.vocabulary_watch import VocabularyWatch
+from numtensor.tensor.storage import Array
+from numtensor.tensor.variable import Variable
+
+_MOST_PROGRAMS = 128
+
+# Adds the steps that write one kind of output, and returns how many bytes of it a row has.
+Writer = Callable[[Lowering, Sequence[DenseColumn]], int]
+
+
+class _Lowered(NamedTuple):
+    program: Program
+    late: list[Callable[[Sequence[Feature]], Array]]
+
+
+class Encoder:
+    """The state behind a layer. Threads share it without locks: at worst two build the same program."""
+
+    def __init__(
+        self, columns: Sequence[DenseColumn], tables: Mapping[str, Variable], key_kinds: dict[str, str]
+    ) -> None:
+        self.columns = columns
+        self.tables = tables
+        self.key_kinds = key_kinds
+        self.inputs = list(dict.fromkeys(name for column in columns for name in column.inputs()))
+        self.keys = [name if isinstance(name, str) else name.key for name in self.inputs]
+        self._plain = self.inputs == self.keys
+        self._programs: dict[tuple[Any, ...], _Lowered] = {}
+        self._watches: dict[Any, VocabularyWatch] = {}
+        self._watching: list[VocabularyWatch] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoder, (self.columns, self.tables, self.key_kinds)  # Programs hold addresses in this process.
+
+    def fetch(self, batch: Any) -> list[Any]:
+        """The batch's value for each input."""
+        if self._plain and type(batch) is dict:
+            try:
+                return [batch[key] for key in self.keys]
+            except KeyError:
+                pass
+        return [fetch(batch, name) if isinstance(name, str) else name.derive(batch) for name in self.inputs]
+
+    def read(self, values: list[Any]) -> list[Feature]:
+        """The values as features, if they have equally many rows."""
+        features = list(map(Feature, self.keys, values))
+        self.check_rows([feature.rows for feature in features])
+        return features
+
+    def check_rows(self, rows: list[int]) -> None:
+        if rows.count(rows[0]) != len(rows):
+            key, count = next((key, count) for key, count in zip(self.keys, rows, strict=True) if count != rows[0])
+            raise InvalidArgumentError(
+                f"Column {key!r} has {count} rows, but column {self.keys[0]!r} has {rows[0]}. All must be equally long."
+            )
+
+    def run(self, write: Writer, features: list[Feature], outputs: tuple[int, int, int]) -> None:
+        """Fill the outputs at these addresses."""
+        if not features[0].rows:
+            return
+        lowered = self._programs.get((write, *[feature.layout for feature in features]))
+        if lowered is None:
+            lowered, features = self._lower(write, features)
+        late = [get(features) for get in lowered.late]
+        bound = [0, *outputs]
+        for feature in features:
+            bound += feature.words
+        bound += map(address_of, late)
+        lowered.program.run(bound, features[0].rows, features)
+
+    def warn_of_vocabularies(self, features: list[Feature]) -> None:
+        """Call once a batch is done, with the features of all or part of it."""
+        if self._watching:
+            self._watching = [watch for watch in self._watching if watch.check(features)]
+
+    def _lower(self, write: Writer, features: list[Feature]) -> tuple[_Lowered, list[Feature]]:
+        """A column of only gaps suits every use, so it is replaced by gaps of the kind that its use needs."""
+        features, replaced = list(features), set()
+        while (layouts := (write, *[feature.layout for feature in features])) not in self._programs:
+            lowering = Lowering(self.inputs, features, self)
+            try:
+                lowering.program.finish(write(lowering, self.columns))
+            except WrongKindError as error:
+                index, feature = error.source.index, error.source.feature
+                if index in replaced or not feature.all_missing:
+                    raise
+                features[index] = feature.as_missing(text=not error.source.layout.is_text)
+                replaced.add(index)
+                continue
+            lowered = _Lowered(lowering.program, lowering.late)
+            if self._fix_key_kinds(lowering):
+                self._programs = {**(self._programs if len(self._programs) < _MOST_PROGRAMS else {}), layouts: lowered}
+            return lowered, features
+        return self._programs[layouts], features
+
+    def _fix_key_kinds(self, lowering: Lowering) -> bool:
+        """Fix the kind of each raw cross key that has shown a value, and tell whether all have."""
+        for key, kind in lowering.key_kinds.items():
+            if key not in self.key_kinds and not lowering.source(key).feature.all_missing:
+                self.key_kinds[key] = kind
+        return all(self.key_kinds.get(key) == kind for key, kind in lowering.key_kinds.items())
+
+    def watch_vocabulary(self, column: Any, source_index: int) -> Array | None:
+        """Where a step should count the column's matches, if that is still of interest."""
+        if column not in self._watches:
+            self._watching = [*self._watching, self._watches.setdefault(column, VocabularyWatch(column, source_index))]
+        watch = self._watches[column]
+        return None if watch.settled else watch.tally

@@ -1,0 +1,43 @@
+"""TensorFlow's `math` namespace."""
+
+from numtensor.ops.elementwise import (
+    abs,
+    add,
+    divide,
+    equal,
+    floordiv,
+    floormod,
+    greater,
+    greater_equal,
+    less,
+    less_equal,
+    log1p,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    pow,
+    subtract,
+)
+
+__all__ = [
+    "abs",
+    "add",
+    "divide",
+    "equal",
+    "floordiv",
+    "floormod",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "log1p",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "not_equal",
+    "pow",
+    "subtract",
+]

@@ -1,0 +1,5 @@
+"""TensorFlow's `ragged` namespace."""
+
+from numtensor.tensor.ragged import constant
+
+__all__ = ["constant"]

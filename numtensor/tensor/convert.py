@@ -1,0 +1,173 @@
+"""Making tensors from anything, with TensorFlow's default dtypes and no silent change of value."""
+
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.tensor import dtypes
+from numtensor.tensor.dtypes import DType
+from numtensor.tensor.frames import unwrap_column
+from numtensor.tensor.from_arrow import from_arrow
+from numtensor.tensor.from_python import Parsed, from_numpy, parse
+from numtensor.tensor.shape import TensorShape
+from numtensor.tensor.storage import (
+    Array,
+    Dense,
+    Masked,
+    Ragged,
+    Sparse,
+    Storage,
+    map_arrays,
+    missing_mask,
+    printable,
+    rearranged,
+    reshaped,
+    with_gaps,
+)
+from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.tensor import Stored, Tensor, TensorLike
+
+
+def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Tensor:
+    """Make a tensor from a scalar, nested lists, an array or a frame's column, copying the values.
+
+    Python floats become float32, and integers int32 if they fit. Values that `dtype` cannot hold are refused.
+    `shape` reshapes the values, or repeats a single one. `name` is a label that eager tensors do not keep.
+    """
+    tensor = convert_to_tensor(value, dtype)
+    if shape is None:
+        return tensor
+    data, sizes = tensor._data, TensorShape(shape)
+    count, wanted = math.prod(data.shape), tuple(size or 0 for size in sizes)
+    if not sizes.is_fully_defined() or count not in (1, sizes.num_elements()):
+        raise InvalidArgumentError(f"{count} values cannot fill the shape {sizes}. Give one value, or one for each.")
+    if count == 1:
+        return Tensor(rearranged(data, lambda array: np.full(wanted, array.reshape(()))))
+    return Tensor(reshaped(data, wanted))
+
+
+def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None) -> Tensor:
+    """Like `constant`, but a tensor is returned as it is. `dtype_hint` is used if the values fit it."""
+    if isinstance(value, TensorLike):
+        if dtype is not None and dtypes.as_dtype(dtype) is not value.dtype:
+            raise DTypeError(
+                f"Expected {dtypes.as_dtype(dtype).name} but got a tensor of {value.dtype.name}. Use nt.cast."
+            )
+        return value if isinstance(value, Tensor) else Tensor(value._data)
+    if dtype is None and dtype_hint is not None:
+        try:
+            return convert_to_tensor(value, dtype_hint)
+        except DTypeError:
+            pass
+    return Tensor(dense(owned_storage(value, None if dtype is None else dtypes.as_dtype(dtype))))
+
+
+def dense(data: Storage) -> Dense:
+    """`data` as dense storage. Ragged rows must be equally long."""
+    if isinstance(data, Sparse):
+        raise DTypeError("Expected dense values but got a SparseTensor.")
+    if not isinstance(data, Ragged):
+        return data
+    return dense(Parsed(dense(data.values), [np.diff(data.splits)], set()).nest(ragged_rank=0))
+
+
+def borrowed_storage(value: Any) -> Storage:
+    """Storage that may share the caller's memory. Python numbers are 64 bits wide, and NaN among integers is a gap."""
+    if isinstance(value, Stored):
+        return value._data
+    if isinstance(value, list | tuple | range):
+        return parse(value).nest()
+    value = unwrap_column(value)
+    if isinstance(value, np.ndarray):
+        return from_numpy(value)
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return from_arrow(value)
+    if isinstance(value, Masked | Strings | Ragged | Sparse):
+        return value
+    return reshaped(parse([value]).values, ())
+
+
+def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | None = None) -> Storage:
+    """Storage that later changes to `value` do not reach, in `dtype` or else TensorFlow's default."""
+    if value is None:
+        raise DTypeError("None cannot be converted to a tensor.")
+    if isinstance(value, list | tuple | range):
+        parsed = parse(value)
+        return parsed._replace(values=_typed(parsed, dtype)).nest(ragged_rank)
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        return reshaped(_typed(parse([value]), dtype), ())
+    data = map_arrays(borrowed_storage(value), lambda array: array.copy())
+    if dtype is None or isinstance(data, Sparse):
+        return data
+    return data.with_flat(exactly(data.flat, dtype)) if isinstance(data, Ragged) else exactly(data, dtype)
+
+
+def _typed(parsed: Parsed, dtype: DType | None) -> Dense:
+    values, kinds = parsed.values, parsed.kinds
+    if float in kinds and isinstance(values, Masked) and values.dtype.kind != "b":
+        if dtype is None or dtype.is_floating:  # TensorFlow reads [1, nan] as floats.
+            values = exactly(values, dtypes.float64)
+    if dtype is not None:
+        floats_for_integers = float in kinds and values.dtype.kind == "f" and not dtype.is_floating
+        if (floats_for_integers or (int in kinds and dtype.is_bool)) and not missing_mask(values).all():
+            raise _cannot_convert(printable(values)[~missing_mask(values)][0], dtype)
+        return exactly(values, dtype)
+    if isinstance(values, Strings) or TensorLike in kinds:
+        return values
+    if values.dtype == np.float64 and np.float64 not in kinds:
+        return exactly(values, dtypes.float32)
+    numbers = values.values if isinstance(values, Masked) else values
+    if numbers.dtype.kind in "iu" and -(2**31) <= int(numbers.min(initial=0)) <= int(numbers.max(initial=0)) < 2**31:
+        return exactly(values, dtypes.int32)
+    return values
+
+
+def exactly(data: Dense, dtype: DType) -> Dense:
+    """Convert `data`, refusing any change of value other than a float's rounding. Gaps stay gaps."""
+    if data.dtype == dtype.dtype:
+        return data
+    if isinstance(data, Strings) or dtype is dtypes.string:
+        present = printable(data)[~missing_mask(data)]
+        if len(present):
+            raise _cannot_convert(present[0], dtype)
+        if dtype is dtypes.string:
+            return Strings(Words(pa.nulls(math.prod(data.shape), pa.large_binary())), None, data.shape)
+        return with_gaps(np.zeros(data.shape, dtype.dtype), np.zeros(data.shape, bool))
+    if isinstance(data, Masked):
+        return with_gaps(_exact_numbers(np.where(data.valid, data.values, data.dtype.type(0)), dtype), data.valid)
+    if data.dtype.kind == "f" and not dtype.is_floating and np.isnan(data).any():
+        return with_gaps(_exact_numbers(np.where(np.isnan(data), 0, data), dtype), np.asarray(data == data))
+    return _exact_numbers(data, dtype)
+
+
+def _exact_numbers(values: Array, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype.dtype)
+        if np.can_cast(values.dtype, dtype.dtype):
+            return result
+        if dtype.is_floating:
+            changed = np.isinf(result) & np.isfinite(values)
+        elif values.dtype.kind == "f" and dtype.is_integer:
+            changed = ~fits_integer(values, dtype) | (np.trunc(values) != values)
+        else:
+            changed = result != values
+    if changed.any():
+        raise _cannot_convert(values[changed][0], dtype)
+    return result
+
+
+def fits_integer(values: Array, dtype: DType) -> Array:
+    """Where floats, once truncated, are within the range of an integer dtype."""
+    whole = np.trunc(values)
+    return (whole >= np.float64(dtype.min)) & (whole < np.float64(dtype.max + 1))
+
+
+def _cannot_convert(value: Any, dtype: DType) -> DTypeError:
+    shown = reprlib.repr(value.item() if isinstance(value, np.generic) else value)
+    return DTypeError(
+        f"Cannot convert {shown} to {dtype.name}. Use a dtype that holds it, or nt.cast to change values."
+    )

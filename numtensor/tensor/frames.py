@@ -1,0 +1,56 @@
+"""Data frames and their columns, recognised without importing pandas or Polars."""
+
+import collections
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import InvalidArgumentError
+from numtensor.tensor.from_arrow import from_arrow, from_codes
+from numtensor.tensor.from_python import from_numpy
+
+
+def _is_instance(value: Any, library: str, *names: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, name) for name in names))
+
+
+def column_names(value: Any) -> list[Any] | None:
+    """The column names of a pandas or Polars frame or an Arrow table, and None for anything else."""
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        return value.column_names
+    if _is_instance(value, "pandas", "DataFrame") or _is_instance(value, "polars", "DataFrame"):
+        return list(value.columns)
+    return None
+
+
+def columns_of(frame: Any, names: list[Any]) -> dict[Any, Any]:
+    """A frame as a dict."""
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise InvalidArgumentError(f"The frame has {count} columns named {name!r}. Rename or drop all but one.")
+    return {name: frame[name] for name in names}
+
+
+def unwrap_column(value: Any) -> Any:
+    """The NumPy array, Arrow array or storage inside a library's column. Anything else is returned as it is."""
+    if isinstance(value, np.ndarray | pa.Array | pa.ChunkedArray):
+        return value
+    pandas = sys.modules.get("pandas")
+    if pandas is not None:
+        if isinstance(value, pandas.Series | pandas.Index):
+            value = value.values
+        if isinstance(value, pandas.Categorical):
+            words = unwrap_column(value.categories)
+            return from_codes(value.codes, from_numpy(words) if isinstance(words, np.ndarray) else from_arrow(words))
+        if isinstance(value, pandas.arrays.IntervalArray | pandas.arrays.PeriodArray):
+            return np.asarray(value)
+    if hasattr(value, "__arrow_array__"):
+        return value.__arrow_array__()
+    if hasattr(value, "__arrow_c_stream__") and not hasattr(value, "columns"):
+        return pa.chunked_array(value)
+    if _is_instance(value, "torch", "Tensor"):
+        return value.numpy(force=True)
+    return np.asarray(value) if hasattr(value, "__array__") else value

@@ -1,0 +1,84 @@
+"""Arrow arrays as storage, without a copy where the layouts agree."""
+
+import contextlib
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.tensor.storage import Array, Dense, Masked, Ragged, reshaped, splits_of, take_rows, with_gaps
+from numtensor.tensor.strings import TEXT_TYPES, Strings, Words
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
+    """Times become microseconds, decimals become numbers, and a null list becomes an empty row."""
+    if isinstance(array, pa.ChunkedArray):
+        array = _one_chunk(array)
+    kind = array.type
+    if kind in TEXT_TYPES:
+        return Strings(Words(array))
+    if types.is_floating(kind):
+        return array.to_numpy(zero_copy_only=False)
+    if types.is_integer(kind) or types.is_boolean(kind):
+        if not array.null_count:
+            return array.to_numpy(zero_copy_only=False)
+        values = array.fill_null(False if types.is_boolean(kind) else 0)
+        return Masked(values.to_numpy(zero_copy_only=False), array.is_valid().to_numpy(zero_copy_only=False))
+    if types.is_dictionary(kind):
+        return from_codes(array.indices.cast(pa.int32()).fill_null(-1).to_numpy(), from_arrow(array.dictionary))
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType):
+        values = from_arrow(array.flatten())
+        if types.is_fixed_size_list(kind) and not array.null_count and not isinstance(values, Ragged):
+            return reshaped(values, (len(array), kind.list_size, *values.shape[1:]))
+        return Ragged(values, splits_of(array.value_lengths().fill_null(0).to_numpy()))
+    return from_arrow(_as_plain_type(array))
+
+
+def from_codes(codes: Array, categories: Dense | Ragged) -> Dense | Ragged:
+    """A categorical column. Code -1 is missing."""
+    count = categories.shape[0]
+    if len(codes) and not -1 <= codes.min() <= codes.max() < count:
+        raise InvalidArgumentError(f"Its codes do not all point at its {count} categories. Build the column again.")
+    if isinstance(categories, Strings) and categories.codes is None:
+        coded = Strings(categories.words, codes)
+        # Ids are computed for all the words of coded strings, which a few rows would not repay.
+        return coded if count <= len(codes) else Strings(Words(coded.to_arrow()))
+    if not count:
+        return np.full(len(codes), np.nan)
+    values = take_rows(categories, codes)
+    if isinstance(values, Masked):
+        return with_gaps(values.values, values.valid & (codes >= 0))
+    if isinstance(values, np.ndarray) and values.ndim == 1:
+        return with_gaps(values, codes >= 0)
+    raise DTypeError("Its categories are lists. Use a column of lists instead.")
+
+
+def _one_chunk(array: pa.ChunkedArray) -> pa.Array:
+    if array.num_chunks == 1:
+        return array.chunk(0)
+    if array.type in (pa.string(), pa.binary()):  # Together the chunks may pass the 2 GiB of 32-bit offsets.
+        array = array.cast(pa.large_binary())
+    elif types.is_dictionary(array.type):  # Arrow cannot merge dictionaries of views, or with nulls.
+        words = pa.large_binary() if array.type.value_type in TEXT_TYPES else array.type.value_type
+        array = pa.chunked_array([chunk.dictionary.cast(words).take(chunk.indices) for chunk in array.chunks], words)
+    return array.combine_chunks()
+
+
+def _as_plain_type(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if types.is_null(kind):
+        return array.cast(pa.float64())
+    if types.is_fixed_size_binary(kind):
+        return array.cast(pa.large_binary())
+    if types.is_decimal(kind):
+        if kind.scale == 0:
+            with contextlib.suppress(pa.ArrowInvalid):
+                return array.cast(pa.int64())
+        # Arrow's direct cast is not correctly rounded, which would move values across bucket boundaries.
+        return array.cast(pa.large_string()).cast(pa.float64())
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+    if types.is_duration(kind) or types.is_time(kind):
+        return array.cast(pa.time64("us") if types.is_time(kind) else pa.duration("us"), safe=False).cast(pa.int64())
+    raise DTypeError(f"Values of type {kind} cannot be held in a tensor. Convert them to text or numbers first.")

@@ -1,0 +1,206 @@
+"""Python scalars, nested lists and NumPy arrays as storage."""
+
+import datetime
+import decimal
+import functools
+import itertools
+import numbers
+import reprlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.tensor.dtypes import BY_NUMPY
+from numtensor.tensor.storage import Array, Dense, Ragged, printable, reshaped, splits_of, with_gaps
+from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.tensor import TensorLike
+
+DEEPEST_NESTING = 32
+
+_BINARY = pa.large_binary()
+
+
+class Parsed(NamedTuple):
+    """Nested lists taken apart."""
+
+    values: Dense  # Python numbers are 64 bits wide here.
+    lengths: list[Array]  # Of the rows at each level below the outermost.
+    kinds: set[type]  # The types of the innermost values, unless those are text.
+
+    def nest(self, ragged_rank: int | None = None) -> Dense | Ragged:
+        """Put the rows back: the outer `ragged_rank` levels as ragged axes, by default as few as possible."""
+        data: Dense | Ragged = self.values
+        for level, lengths in reversed(list(enumerate(self.lengths))):
+            even = not isinstance(data, Ragged) and not (lengths != lengths[:1]).any()
+            if level < (ragged_rank or 0) or (ragged_rank is None and not even):
+                data = Ragged(data, splits_of(lengths))
+            elif even and not isinstance(data, Ragged):
+                data = reshaped(data, (len(lengths), int(lengths.max(initial=0)), *data.shape[1:]))
+            else:
+                raise InvalidArgumentError(
+                    f"Rows have from {lengths.min()} to {lengths.max()} values where they must be equally long. "
+                    "Pad them, or use nt.ragged.constant."
+                )
+        return data
+
+
+def from_numpy(array: Array) -> Dense | Ragged:
+    """Numbers are not copied. Times become microseconds."""
+    if isinstance(array, np.ma.MaskedArray):
+        return _from_masked_array(array)
+    array, kind = np.asarray(array), array.dtype.kind
+    if kind in "OSUT":
+        # Arrow would cut NumPy's fixed-width strings at a NUL.
+        data = parse(array.reshape(-1) if kind == "O" else array.reshape(-1).tolist()).nest()
+        if array.ndim == 1:
+            return data
+        if isinstance(data, Ragged):
+            raise InvalidArgumentError(f"An array of shape {array.shape} holds uneven lists. Use nt.ragged.constant.")
+        return reshaped(data, array.shape + data.shape[1:])
+    if array.dtype in BY_NUMPY:
+        return array
+    if kind in "mM":
+        return with_gaps(array.astype(f"{kind}8[us]").view(np.int64), np.asarray(~np.isnat(array)))
+    if kind in "iuf":
+        return array.astype(f"{kind}{min(array.itemsize, 8)}")
+    raise DTypeError(f"Values of type {array.dtype} cannot be held in a tensor. Convert them to text or real numbers.")
+
+
+def _from_masked_array(array: Any) -> Dense | Ragged:
+    data = from_numpy(array.data) if array.dtype.kind in "biuf" else None
+    if isinstance(data, np.ndarray):
+        return with_gaps(data, ~np.ma.getmaskarray(array))
+    return from_numpy(np.array(array.tolist(), object))
+
+
+def parse(items: Sequence[Any] | Array) -> Parsed:
+    """Take nested lists apart. None, NaN or `pd.NA` in place of a list is an empty row."""
+    lengths: list[Array] = []
+    while len(lengths) < DEEPEST_NESTING:
+        first = next((item for item in items if not _is_missing(item)), None)
+        if isinstance(first, str | bytes):
+            return Parsed(_parse_text(items), lengths, set())
+        kinds = set(map(type, items))
+        if any(_group(kind) == "array" for kind in kinds):
+            arrays = [_as_array(item) if _group(type(item)) == "array" else item for item in items]
+            if joined := _join_arrays(arrays, lengths, tensors=any(issubclass(kind, TensorLike) for kind in kinds)):
+                return joined
+            items = [item.tolist() if isinstance(item, np.ndarray) else item for item in arrays]
+        elif _group(type(first)) == "list":
+            if any(_group(kind) != "list" for kind in kinds):
+                _refuse_strays(items, "list")
+                items = [() if _is_missing(item) else item for item in items]
+            lengths.append(np.fromiter(map(len, items), np.int64, len(items)))
+            items = list(itertools.chain.from_iterable(items))
+        else:
+            return Parsed(_parse_scalars(items, kinds), lengths, kinds)
+    raise InvalidArgumentError(f"Lists are nested more than {DEEPEST_NESTING} deep.")
+
+
+def _as_array(item: Any) -> Array:
+    return printable(item._data) if isinstance(item, TensorLike) else np.asarray(item)
+
+
+def _join_arrays(arrays: list[Any], lengths: list[Array], tensors: bool) -> Parsed | None:
+    """Rows that are all numeric arrays of one dtype need no Python objects."""
+    forms = {(a.dtype, a.ndim, a.shape[1:]) if isinstance(a, np.ndarray) else None for a in arrays}
+    if len(forms) > 1 or arrays[0].dtype.kind not in "biuf":
+        return None
+    kinds = {TensorLike if tensors else arrays[0].dtype.type}
+    if arrays[0].ndim == 0:
+        return Parsed(np.array(arrays), lengths, kinds)
+    return Parsed(np.concatenate(arrays), [*lengths, np.fromiter(map(len, arrays), np.int64, len(arrays))], kinds)
+
+
+@functools.cache
+def _group(kind: type) -> str:
+    if kind.__name__ in ("NoneType", "NAType", "NaTType"):
+        return "missing"
+    groups: list[tuple[Any, str]] = [
+        (str | bytes, "text"),
+        (bool | np.bool_, "boolean"),
+        (datetime.date | np.datetime64, "date"),
+        (datetime.timedelta | np.timedelta64, "duration"),
+        (numbers.Real | decimal.Decimal, "number"),
+        (list | tuple | range, "list"),
+    ]
+    unknown = "array" if hasattr(kind, "__array__") and not issubclass(kind, np.generic) else "other"
+    return next((name for members, name in groups if issubclass(kind, members)), unknown)
+
+
+def _is_missing(item: Any) -> bool:
+    group = _group(type(item))
+    return group == "missing" or (group == "number" and item != item)
+
+
+def _refuse_strays(items: Sequence[Any] | Array, group: str) -> None:
+    """Raise if anything but missing values is outside `group`."""
+    for item in items:
+        if _group(type(item)) == "other":
+            raise DTypeError(
+                f"{reprlib.repr(item)} is a {type(item).__name__}, which a tensor cannot hold. "
+                "Convert it to text, a number or a list first."
+            )
+        if _group(type(item)) != group and not _is_missing(item):
+            first = next(item for item in items if _group(type(item)) == group and not _is_missing(item))
+            raise DTypeError(
+                f"{reprlib.repr(first)} and {reprlib.repr(item)} are different kinds of value. Convert all to one "
+                "kind, for example with pd.to_numeric(column, errors='coerce') or column.astype('string')."
+            )
+
+
+def _parse_text(items: Sequence[Any] | Array) -> Strings:
+    try:
+        return Strings(Words(pa.array(items, _BINARY, from_pandas=True)))
+    except UnicodeEncodeError as error:
+        message = f"{reprlib.repr(error.object)} is not valid Unicode. Read the file again with its real encoding."
+        raise InvalidArgumentError(message) from None
+    except pa.ArrowException:
+        pass
+    items = [_as_array(item).tolist() if _group(type(item)) == "array" else item for item in items]
+    _refuse_strays(items, "text")
+    return _parse_text([None if _is_missing(item) else item for item in items])
+
+
+def _parse_scalars(items: Sequence[Any] | Array, kinds: set[type]) -> Dense:
+    if kinds <= {float}:
+        return np.array(items, np.float64)
+    if kinds == {int}:
+        return _parse_integers(items)
+    if kinds == {bool}:
+        return np.array(items, bool)
+    valid = np.array([not _is_missing(item) for item in items])
+    present = list(itertools.compress(items, valid))
+    values = _parse_present(present) if present else np.empty(0)
+    filled = np.zeros(len(valid), values.dtype)
+    filled[valid] = values
+    return with_gaps(filled, valid)
+
+
+def _parse_present(items: list[Any]) -> Array:
+    kinds, group = set(map(type, items)), _group(type(items[0]))
+    if group == "other" or any(_group(kind) != group for kind in kinds):
+        _refuse_strays(items, group)
+    if group in ("date", "duration"):
+        import pandas as pd
+
+        times = pd.to_datetime(items, utc=True) if group == "date" else pd.to_timedelta(items)
+        return times.as_unit("us").asi8
+    if group == "boolean":
+        return np.array(items, bool)
+    if all(issubclass(kind, numbers.Integral) for kind in kinds):
+        return _parse_integers([int(item) for item in items])
+    return np.array(items, kinds.pop() if kinds in ({np.float32}, {np.float16}) else np.float64)
+
+
+def _parse_integers(items: Sequence[int] | Array) -> Array:
+    for dtype in (np.int64, np.uint64):
+        try:
+            return np.array(items, dtype)
+        except OverflowError:
+            pass
+    low, high = min(items), max(items)
+    raise DTypeError(f"Integers from {low} to {high} fit in neither int64 nor uint64. Convert them to text or floats.")

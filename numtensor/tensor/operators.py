@@ -1,0 +1,46 @@
+"""Python's operators on tensors. They call the functions that `numtensor.ops` registers here."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_REGISTRY: dict[str, Callable[..., Any]] = {}
+
+
+def operator(function: Function) -> Function:
+    """Register `function`, by its name, as the meaning of an operator."""
+    _REGISTRY[function.__name__] = function
+    return function
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda *operands: _REGISTRY[name](*operands)
+
+
+def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _forward(name), lambda self, other: _REGISTRY[name](other, self)
+
+
+class Operators:
+    __slots__ = ()
+    __array_priority__ = 100  # Makes `array * tensor` a tensor.
+    __hash__ = None  # type: ignore[assignment]
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floordiv")
+    __mod__, __rmod__ = _both_ways("floormod")
+    __pow__, __rpow__ = _both_ways("pow")
+    __neg__, __abs__ = _forward("negative"), _forward("abs")
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __getitem__ = _forward("index")
+
+    def __eq__(self, other: object) -> Any:
+        return False if other is None else _REGISTRY["equal"](self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return True if other is None else _REGISTRY["not_equal"](self, other)

@@ -1,0 +1,63 @@
+"""Descriptions of tensors without their values."""
+
+from typing import Any
+
+from numtensor.tensor import dtypes
+from numtensor.tensor.ragged import RaggedTensor
+from numtensor.tensor.shape import TensorShape
+from numtensor.tensor.sparse import SparseTensor
+from numtensor.tensor.tensor import TensorLike
+
+
+class _Spec:
+    _describes: type
+
+    def __init__(self, shape: Any = None, dtype: Any = dtypes.float32) -> None:
+        self.shape = TensorShape(shape)
+        self.dtype = dtypes.as_dtype(dtype)
+
+    def is_compatible_with(self, other: Any) -> bool:
+        """Whether `other`, a tensor or a spec, is of this kind and dtype and could have this shape."""
+        same_kind = isinstance(other, (type(self), self._describes))
+        return same_kind and self.dtype is other.dtype and self.shape.is_compatible_with(other.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={value if name == 'shape' else repr(value)}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+class TensorSpec(_Spec):
+    """The shape, which may be partly unknown, and the dtype of a `Tensor`."""
+
+    _describes = TensorLike
+
+    def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
+        super().__init__(shape, dtype)
+        self.name = name
+
+    @classmethod
+    def from_tensor(cls, tensor: TensorLike, name: str | None = None) -> "TensorSpec":
+        """The spec that `tensor` meets exactly."""
+        return cls(tensor.shape, tensor.dtype, name)
+
+
+class RaggedTensorSpec(_Spec):
+    """The shape, dtype and number of ragged axes of a `RaggedTensor`."""
+
+    _describes = RaggedTensor
+
+    def __init__(self, shape: Any = None, dtype: Any = dtypes.float32, ragged_rank: int | None = None) -> None:
+        super().__init__(shape, dtype)
+        self.ragged_rank = len(self.shape) - 1 if ragged_rank is None else ragged_rank
+
+
+class SparseTensorSpec(_Spec):
+    """The dense shape and the dtype of a `SparseTensor`."""
+
+    _describes = SparseTensor

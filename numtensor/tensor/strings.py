@@ -1,0 +1,81 @@
+"""How strings are stored: an Arrow array of words, and optionally a code for each element."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
+
+_SAMPLE_SIZE = 1 << 16
+
+
+class Words:
+    """A flat Arrow array of text. Tensors share one, and layers remember ids for it by identity."""
+
+    def __init__(self, array: pa.Array) -> None:
+        self.array = array
+
+    @functools.cached_property
+    def binary(self) -> pa.Array:
+        """The words in the one type that every Arrow function takes."""
+        return self.array.cast(pa.large_binary())
+
+    @functools.cached_property
+    def objects(self) -> NDArray[Any]:
+        """The words as `bytes`, then the `None` that code -1 selects."""
+        return np.append(self.binary.to_numpy(zero_copy_only=False), np.array([None]))
+
+
+class Strings:
+    """Element `i` is `words[codes.flat[i]]`, or `words[i]` without codes. Code -1 and null words are missing."""
+
+    __slots__ = ("codes", "shape", "words")
+    dtype = np.dtype(object)
+
+    def __init__(self, words: Words, codes: NDArray[Any] | None = None, shape: tuple[int, ...] | None = None) -> None:
+        self.words = words
+        self.codes = codes
+        self.shape = codes.shape if codes is not None else (len(words.array),) if shape is None else shape
+
+    def positions(self) -> NDArray[Any]:
+        """The codes, which moving the elements around needs."""
+        return np.arange(len(self.words.array)).reshape(self.shape) if self.codes is None else self.codes
+
+    def to_arrow(self) -> pa.Array:
+        """The elements as a flat `large_binary` array."""
+        if self.codes is None:
+            return self.words.binary
+        codes = self.codes.reshape(-1)
+        return self.words.binary.take(pa.array(codes, mask=codes < 0))
+
+    def to_objects(self) -> NDArray[Any]:
+        """A new array of `bytes`, with `None` for missing."""
+        if self.codes is not None and len(self.words.array) <= max(self.codes.size, _SAMPLE_SIZE):
+            return self.words.objects.take(self.codes.reshape(-1)).reshape(self.shape)
+        return self.to_arrow().to_numpy(zero_copy_only=False).reshape(self.shape)
+
+    def coded(self) -> "Strings":
+        """The same strings with codes, and each word only once if words repeat enough to make that pay."""
+        if self.codes is not None:
+            return self
+        array = self.words.binary
+        sample = array[: max(_SAMPLE_SIZE, len(array) // 16)]
+        if len(sample) < len(array) and len(sample.unique()) > 0.9 * len(sample):
+            return Strings(self.words, self.positions())
+        encoded = array.dictionary_encode()
+        indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        codes = indices.to_numpy().astype(np.min_scalar_type(-1 - len(encoded.dictionary)))
+        return Strings(Words(encoded.dictionary), codes.reshape(self.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A batch refers to all the words of its dataset, which should not travel with it.
+        if self.codes is not None and len(self.words.array) < self.codes.size:
+            return _restore, (self.words.binary, self.codes, None)
+        return _restore, (pa.concat_arrays([self.to_arrow()]), None, self.shape)
+
+
+def _restore(array: pa.Array, codes: NDArray[Any] | None, shape: tuple[int, ...] | None) -> Strings:
+    return Strings(Words(array), codes, shape)

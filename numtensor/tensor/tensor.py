@@ -1,0 +1,128 @@
+"""Dense tensors, and how their values leave for Python, NumPy and other frameworks."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.tensor.dtypes import BY_NUMPY, DType
+from numtensor.tensor.operators import Operators
+from numtensor.tensor.shape import TensorShape
+from numtensor.tensor.storage import Array, Dense, printable, read_only, to_array
+from numtensor.tensor.strings import Strings
+
+_DLPACK_CPU = (1, 0)
+
+
+class Stored:
+    """The base of every kind of tensor: a thin wrapper around storage."""
+
+    __slots__ = ("_data",)
+    _data: Any
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return BY_NUMPY[self._data.dtype]
+
+    @property
+    def shape(self) -> TensorShape:
+        """The size of each axis; None for a ragged one."""
+        return TensorShape(self._data.shape)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._data.shape)
+
+
+class TensorLike(Stored, Operators):
+    """What `Tensor` and `Variable` share."""
+
+    __slots__ = ()
+    _data: Dense
+
+    def numpy(self) -> Any:
+        """A writable copy of the values; for rank 0, a NumPy scalar. Strings are `bytes`, or None if missing."""
+        array = to_array(self._data)
+        if not array.ndim:
+            return array[()]
+        return array if isinstance(self._data, Strings) else array.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(read_only(to_array(self._data)), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if isinstance(self._data, Strings):
+            raise DTypeError("DLPack cannot carry strings. Turn them into numbers with a feature column first.")
+        array = to_array(self._data)
+        # PyTorch writes through read-only memory, and aborts on negative strides.
+        if not array.flags.writeable or min(array.strides, default=0) < 0:
+            if options.get("copy") is False:
+                raise BufferError("This tensor shares its memory, so it can only be exported as a copy.")
+            array = array.copy()
+        return array.__dlpack__(**{name: value for name, value in options.items() if value is not None})
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def _item(self) -> Any:
+        if math.prod(self._data.shape) != 1:
+            raise InvalidArgumentError(f"A tensor of shape {self.shape} is not one value. Index it, or use .numpy().")
+        return to_array(self._data).item()
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __index__(self) -> int:
+        if self._data.shape or not self.dtype.is_integer:
+            raise DTypeError(f"Only an integer of rank 0 is an index, not {self.dtype.name} of shape {self.shape}.")
+        return operator.index(self._item())
+
+    def __len__(self) -> int:
+        if not self._data.shape:
+            raise DTypeError("A tensor of rank 0 has no length.")
+        return self._data.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._shown(), format_spec)
+
+    def _shown(self) -> Any:
+        array = printable(self._data)
+        return array if array.ndim else array.item() if array.dtype == object else array[()]
+
+    def _described(self) -> str:
+        shown = self._shown()
+        text = str(shown) if isinstance(shown, np.generic) else repr(shown)
+        return "numpy=" + _on_own_lines(text)
+
+
+class Tensor(TensorLike):
+    """An immutable array of numbers, booleans or strings, some of which may be missing. Make one with `constant`."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Dense) -> None:
+        self._data = data
+
+    def __repr__(self) -> str:
+        return f"<nt.Tensor: shape={self.shape}, dtype={self.dtype.name}, {self._described()}>"
+
+    def __str__(self) -> str:
+        return f"nt.Tensor({_on_own_lines(str(self._shown()))}, shape={self.shape}, dtype={self.dtype.name})"
+
+
+def _on_own_lines(text: str) -> str:
+    return "\n" + text if "\n" in text else text
