@@ -47,9 +47,8 @@ def run(frame: pd.DataFrame) -> None:
     start = time.perf_counter()
     for batch in batches:
         layer(batch).numpy()
-    print(
-        f"{epochs * len(frame) / (time.perf_counter() - start):,.0f} rows per second in shuffled batches of {_BATCH_SIZE}"
-    )
+    speed = epochs * len(frame) / (time.perf_counter() - start)
+    print(f"{speed:,.0f} rows per second in shuffled batches of {_BATCH_SIZE}")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The public `Dataset` and its iterator. Methods check their arguments and extend a plan; nothing runs until iteration."""
+"""The public `Dataset` and its iterator. Methods only check their arguments and extend a plan."""
 
 import builtins
 import math

@@ -15,7 +15,7 @@ import numpy as np
 
 from numtensor import kernels
 from numtensor.errors import InvalidArgumentError
-from numtensor.kernels.memory import allocate
+from numtensor.kernels.memory import INT64, allocate
 from numtensor.tensor.storage import Array
 
 BLOCK_ROWS = 1 << 17
@@ -221,7 +221,7 @@ class Shuffle(Node):
         when = (epoch.passes[self], *epoch.repetitions) if self.each_iteration else ()
         key = int.from_bytes(hashlib.sha256(repr((self._seed, *when)).encode()).digest()[:8], signed=True)
         capacity, width = int(min(self._buffer_size, self.count)), math.prod(self.padded_shape)
-        buffer = allocate((capacity * width,), np.int64, "The shuffle buffer", "Use a smaller buffer_size.")
+        buffer = allocate((capacity * width,), INT64, "The shuffle buffer", "Use a smaller buffer_size.")
         held = drawn = 0
         for block in itertools.chain(self.parent.blocks(0, epoch), itertools.repeat(None)):
             if block is not None:

@@ -15,12 +15,12 @@ def split(plan: Node, fractions: Sequence[float], seed: int) -> list[Node]:
     if plan.reshuffles or any(isinstance(node, Repeat) for node in plan.steps()):
         if not isinstance(plan, Shuffle | Repeat | Batch):
             raise InvalidArgumentError(
-                "After a shuffle or repeat, take and skip give no fixed set of distinct rows to split. Call split first."
+                "After a shuffle or repeat, take and skip give no fixed set of rows to split. Call split first."
             )
         return [plan.on(part) for part in split(plan.parent, fractions, seed)]
 
     count = int(plan.count)
-    part_of = allocate((count,), np.min_scalar_type(len(fractions)).type, "Splitting this dataset")
+    part_of = allocate((count,), np.min_scalar_type(len(fractions)), "Splitting this dataset")
     order = np.concatenate([np.empty(0, np.int64), *Shuffle(Rows(count), math.inf, seed, False).start_pass()])
     ends = np.rint(np.cumsum(fractions) / sum(fractions) * count).astype(np.int64)
     for part, positions in enumerate(np.split(order, ends[:-1])):

@@ -86,7 +86,7 @@ def _without_padding(block: Array) -> Iterator[Array]:
     """Runs of whole elements, and each short batch on its own, cut to its size."""
     start = 0
     if block.ndim > 1:
-        for short in np.flatnonzero(block.reshape(len(block), -1)[:, -1] == PADDING):
+        for short in np.flatnonzero(block.reshape(len(block), -1)[:, -1] == PADDING).tolist():
             yield block[start:short]
             sizes = [axis.max() + 1 for axis in np.nonzero(block[short] != PADDING)]
             yield block[(slice(short, short + 1), *map(slice, sizes))]

@@ -24,6 +24,8 @@ class DerivedInput(Protocol):
 
     def derive(self, batch: Any) -> Any: ...
 
+    def __hash__(self) -> int: ...
+
 
 class FeatureColumn:
     """An immutable description. Columns with equal arguments are equal."""

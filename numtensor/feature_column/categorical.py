@@ -24,7 +24,7 @@ from numtensor.tensor.convert import exactly
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Ragged, Sparse, rearranged
+from numtensor.tensor.storage import Ragged, Sparse, rearranged, to_array
 from numtensor.tensor.strings import Strings
 
 
@@ -126,7 +126,7 @@ class _Weights(NamedTuple):
     @staticmethod
     def _densified(weights: Sparse) -> Any:
         dense = np.zeros(weights.shape, np.float32)
-        dense[*weights.indices.T] = exactly(weights.values, dtypes.float32)
+        dense[*weights.indices.T] = to_array(exactly(weights.values, dtypes.float32))
         return dense
 
 

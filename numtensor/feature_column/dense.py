@@ -14,7 +14,7 @@ from numtensor.feature_column.base import CategoricalColumn, DenseColumn, Derive
 from numtensor.feature_column.categorical import WeightedCategoricalColumn
 from numtensor.feature_column.lowering import Ids, Lowering
 from numtensor.kernels.codes import COMBINERS, MISSING
-from numtensor.kernels.memory import allocate
+from numtensor.kernels.memory import FLOAT32, allocate
 from numtensor.kernels.program import POSITIONS
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
@@ -66,7 +66,7 @@ class EmbeddingColumn(DenseColumn):
     def initial_table(self, random: np.random.Generator) -> Array:
         """The initializer's table, or normal values of deviation `1 / sqrt(dimension)`, redrawn beyond two of it."""
         shape = (self.categorical_column.num_buckets, self.dimension)
-        table = allocate(shape, np.float32, f"The table of {self.name!r}", "Use fewer buckets or dimensions.")
+        table = allocate(shape, FLOAT32, f"The table of {self.name!r}", "Use fewer buckets or dimensions.")
         if self.initializer is not None:
             return self.checked_table(self.initializer(shape, dtype=dtypes.float32))
         values = random.standard_normal(dtype=np.float32, out=table).reshape(-1)
@@ -118,7 +118,7 @@ class EmbeddingColumn(DenseColumn):
                 f"default_value from 0 to {column.num_buckets - 1}."
             )
             lowest, explain = MISSING if self.use_safe_embedding_lookup else 0, lowering.source(key).refusal(problem)
-            operands = {"splits": ids.splits, "ids": ids.values, "buckets": column.num_buckets}
+            operands: dict[str, Any] = {"splits": ids.splits, "ids": ids.values, "buckets": column.num_buckets}
             lowering.add(kernels.output_steps.check_ids, explain=explain, lowest=lowest, **operands)
 
 

@@ -15,11 +15,13 @@ from numtensor.tensor.convert import borrowed_storage
 from numtensor.tensor.frames import column_names, columns_of
 from numtensor.tensor.storage import Array, Dense, Masked, Ragged, Sparse, missing_mask, printable, reshaped, slice_rows
 from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.tensor import Tensor
 
 RAGGED, SPARSE = "ragged", "sparse"
 
-_VIEWS = (pa.string_view(), pa.binary_view())
-_SHORT_OFFSETS = (pa.string(), pa.binary())
+_WITH_SPLITS = (Ragged, Sparse)
+_VIEWS = {pa.string_view().id, pa.binary_view().id}
+_SHORT_OFFSETS = {pa.string().id, pa.binary().id}
 _INT32, _INT64, _FLOAT16 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float16)
 
 
@@ -40,7 +42,7 @@ class Layout(NamedTuple):
 BOUND_WORDS = {
     "numbers": ("values", "valid"),
     "codes": ("values",),
-    "offsets": ("values", "valid", "skipped", "data", "size"),
+    "offsets": ("values", "valid", "skipped", "data"),
     "views": ("values", "valid", "skipped", "buffers"),
 }
 
@@ -49,6 +51,7 @@ class Feature:
     """The values of one input, with the addresses (`words`) that stay valid while this object lives."""
 
     __slots__ = ("_memory", "key", "layout", "rows", "splits", "values", "words")
+    _memory: Any
     values: Dense
     splits: Array | None
     layout: tuple[Any, ...]  # A Layout, but a plain tuple is much quicker to make.
@@ -57,7 +60,7 @@ class Feature:
     def __init__(self, key: str, value: Any) -> None:
         self.key = key
         self.splits = None
-        data = storage_of(key, value)
+        data = value._data if type(value) is Tensor else storage_of(key, value)
         shape = data.shape
         if not shape:
             raise InvalidArgumentError(
@@ -66,7 +69,11 @@ class Feature:
             )
         self.rows = shape[0]
         row = shape[1:]
-        if isinstance(data, Ragged | Sparse):
+        if type(data) is np.ndarray and (dtype := data.dtype).char != "e" and data.flags.c_contiguous:
+            # What follows, for the commonest case: small batches spend most of their time here.
+            self.values, self.layout, self.words = data, ("numbers", dtype, False, row), (address_of(data), 0)
+            return
+        if isinstance(data, _WITH_SPLITS):
             data, row = self._take_rows_apart(data)
         self.values = data
         if isinstance(data, np.ndarray):
@@ -99,20 +106,20 @@ class Feature:
         dtype = values.dtype
         values = np.ascontiguousarray(values, np.float32 if dtype == _FLOAT16 else None)  # Numba has no float16.
         valid = None if valid is None else np.ascontiguousarray(valid)
-        self._memory: Any = values, valid
+        self._memory = values, valid
         self.layout = ("numbers", dtype, valid is not None, row)
         self.words = (address_of(values), 0 if valid is None else address_of(valid))
 
     def _bind_text(self, array: pa.Array, row: Any) -> None:
         valid, index, *data = array.buffers()
-        gaps, kind = array.null_count > 0, array.type
+        gaps, kind = array.null_count > 0, array.type.id
         common = (index.address if index else 0, valid.address if gaps else 0, array.offset)
         if kind in _VIEWS:
             buffers = self._memory = np.array([buffer.address if buffer else 0 for buffer in data] or [0], np.int64)
             self.layout, self.words = ("views", _INT32, gaps, row), (*common, address_of(buffers))
         else:
             self.layout = ("offsets", _INT32 if kind in _SHORT_OFFSETS else _INT64, gaps, row)
-            self.words = (*common, data[0].address, data[0].size) if data[0] else (*common, 0, 0)
+            self.words = (*common, data[0].address if data[0] else 0)
 
     @property
     def all_missing(self) -> bool:

@@ -182,9 +182,7 @@ class Lowering:
                 kernels.input_steps.read_text_views, views=words["values"], views_address=words["values"], **common
             )
         elif source.layout.form == "offsets":
-            tail = self.buffer()
-            common |= {"offsets": words["values"], "data_address": words["data"], "tail": tail, "tail_address": tail}
-            self.add(kernels.input_steps.read_text, source.dtype, **common)
+            self.add(kernels.input_steps.read_text, source.dtype, offsets=words["values"], **common)
         else:
             integers, digits = self.integers(source), self.buffer(kernels.id_steps.DECIMAL_WORDS)
             self.add(
@@ -204,7 +202,7 @@ class Lowering:
         if source.layout.form != "codes":
             return rule(self, source)
         known, ids = self.late_address(_DictionaryIds(source, rule)), self.buffer()
-        operands = {"splits": self.splits(source), "codes": source.words["values"]}
+        operands: dict[str, Any] = {"splits": self.splits(source), "codes": source.words["values"]}
         self.add(kernels.input_steps.recall_ids, source.dtype, known=known, ids=ids, **operands)
         return ids
 

@@ -19,7 +19,7 @@ class VocabularyTable:
         bits = len(words).bit_length()
         self._slot_bits = max(bits + 1, min(bits + 6, _ROOMY_SLOT_BITS))
         self._slots = np.full(1 << self._slot_bits, UNKNOWN, np.int32)
-        self._keys = np.empty((len(words), kernels.vocabulary.KEY_WORDS), np.uint64)
+        self._keys = np.zeros((len(words), kernels.vocabulary.KEY_WORDS), np.uint64)
         self._words = np.empty(len(words), np.int64)
         run_rule(self._learn, self._entries, markers=False, out=np.empty(len(words), np.int64), serial=True)
 
@@ -34,10 +34,11 @@ class VocabularyTable:
             kernels.vocabulary.find_words,
             splits=lowering.splits(source),
             slots=self._slots,
-            slot_bits=self._slot_bits,
+            shift=64 - self._slot_bits,
             keys=self._keys,
             words=self._words,
             learn=learn,
+            heads=lowering.buffer(kernels.vocabulary.HEAD_WORDS),
             ids=ids,
             **texts._asdict(),
         )

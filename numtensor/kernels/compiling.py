@@ -56,13 +56,14 @@ class Kernel:
 
     def __init__(self, body: Callable[..., Any]) -> None:
         self._body = body
-        self._compiled: Callable[..., Any] | None = None
+
+    @functools.cached_property
+    def compiled(self) -> Callable[..., Any]:
+        signature = _parameter_types(self._body, lambda element: element[::1])
+        return _compile(numba.njit, self._body, signature, nogil=True, no_cfunc_wrapper=True)
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._compiled is None:
-            signature = _parameter_types(self._body, lambda element: element[::1])
-            self._compiled = _compile(numba.njit, self._body, signature, nogil=True, no_cfunc_wrapper=True)
-        return self._compiled(*arguments)
+        return self.compiled(*arguments)
 
 
 class Step:

@@ -5,6 +5,7 @@ from numpy import int64, uint64
 from numtensor.kernels.codes import DONE, MISSING, NO_ROOM, UNKNOWN
 from numtensor.kernels.compiling import Bytes, Int64s, Step, Texts, UInt64s, Values
 from numtensor.kernels.fingerprint import fingerprint, fingerprint_cat
+from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, prefetch
 from numtensor.kernels.rules import DECIMAL_BYTES, bucket_of, hash_bucket, write_decimal
 
 DECIMAL_WORDS = -(-DECIMAL_BYTES // 8)
@@ -57,6 +58,7 @@ def hash_texts(
         if lengths[i] == MISSING:
             ids[i] = MISSING
         elif not vocabulary_size or ids[i] == UNKNOWN:
+            prefetch(texts[i], TEXT_LOOKAHEAD)
             ids[i] = vocabulary_size + hash_bucket(fingerprint(texts[i], 0, lengths[i]), buckets)
     return DONE
 

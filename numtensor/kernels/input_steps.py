@@ -1,7 +1,7 @@
 """Steps that bring a tile of an input column, in whatever layout, into scratch buffers of a common form.
 
 `splits[r]` is the position in the input of the first value of the tile's row `r`, and buffers start at `splits[0]`.
-Integers become `numbers` and `marks`; text becomes `texts` (addresses with at least 8 readable bytes) and `lengths`.
+Integers become `numbers` and `marks`; text becomes `texts` (addresses) and `lengths`.
 A mark or a length is MISSING where there is no value.
 """
 
@@ -69,23 +69,16 @@ def read_text(
     skipped: int,
     valid: Bytes,
     gaps: int,
-    data: Bytes,
-    data_address: int,
-    size: int,
+    data: int,
     marker: int,
-    tail: Bytes,
-    tail_address: int,
     texts: Int64s,
     lengths: Int64s,
 ) -> int:
-    """Arrow's offsets layout. Text that starts in the last 8 bytes is read from a copy with room behind it."""
-    tail_start = max(size - 8, 0)
-    for at in range(tail_start, size):
-        tail[at - tail_start] = data[at]
+    """Arrow's offsets layout."""
     first = skipped + splits[0]
     for i in range(splits[rows] - splits[0]):
         start = offsets[first + i]
-        texts[i] = start + (data_address if start < tail_start else tail_address - tail_start)
+        texts[i] = data + start
         lengths[i] = _length_or_missing(offsets[first + i + 1] - start, marker, valid, gaps, first + i)
     return DONE
 

@@ -12,8 +12,11 @@ from numba.extending import intrinsic, overload
 from numtensor.kernels.compiling import Bytes, UInt64
 
 MOST_OPERANDS = 15
+HEAD_BYTES = 32
+TEXT_LOOKAHEAD = 2048  # Bytes. A tile's text is too short for the processor to start fetching ahead by itself.
 
 _WORD = ir.IntType(64)
+_PAGE_BYTES = 4096
 
 
 def load64(data: Bytes, start: int) -> UInt64:
@@ -30,11 +33,15 @@ def _first_element(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
 
 
+def _load_unaligned(builder: Any, place: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(place, kind.as_pointer()), align=1)
+
+
 def _compile_as_one_load(function: Callable[..., Any], bits: int) -> None:
     def load(typing: Any, data: Any, start: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             place = builder.gep(_first_element(context, builder, data, arguments[0]), [arguments[1]])
-            return builder.zext(builder.load(builder.bitcast(place, ir.IntType(bits).as_pointer()), align=1), _WORD)
+            return builder.zext(_load_unaligned(builder, place, ir.IntType(bits)), _WORD)
 
         return types.uint64(data, types.int64), generate
 
@@ -46,14 +53,56 @@ _compile_as_one_load(load64, 64)
 _compile_as_one_load(load32, 32)
 
 
-def _copy_elements(typing: Any, target: Any, target_start: Any, source: Any, source_start: Any, count: Any) -> Any:
-    """`memcpy`, for runs too short for the loops that LLVM vectorises."""
+def _copy_head(typing: Any, target: Any, target_start: Any, text: Any, length: Any) -> Any:
+    """Store the first 32 bytes of a text, padded with zeros. A length of MISSING counts as 0.
+
+    Like the C library's string functions, this loads a whole vector unless that would reach into another page.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector, start = ir.VectorType(_WORD, HEAD_BYTES // 8), arguments[2]
+        to = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), vector.as_pointer())
+        size = builder.and_(arguments[3], _WORD(2**63 - 1))
+        count = builder.select(builder.icmp_unsigned("<", size, _WORD(HEAD_BYTES)), size, _WORD(HEAD_BYTES))
+        # A text of no bytes may start anywhere, even on a page's first byte. Subtracting 1 sends that the slow way too.
+        in_page = builder.and_(builder.sub(builder.ptrtoint(start, _WORD), _WORD(1)), _WORD(_PAGE_BYTES - 1))
+        near_edge = builder.icmp_unsigned(">=", in_page, _WORD(_PAGE_BYTES - HEAD_BYTES))
+        with builder.if_else(near_edge, likely=False) as (slowly, at_once):
+            with slowly:
+                builder.store(vector(None), to, align=1)
+                cgutils.raw_memcpy(builder, builder.bitcast(to, start.type), start, count, 1)
+            with at_once:
+                ones_then_zeros = cgutils.make_bytearray(b"\xff" * HEAD_BYTES + b"\0" * HEAD_BYTES)
+                masks = cgutils.global_constant(builder, "masks", ones_then_zeros)
+                mask = builder.gep(masks, [_WORD(0), builder.sub(_WORD(HEAD_BYTES), count)])
+                builder.store(
+                    builder.and_(*(_load_unaligned(builder, at, vector) for at in (start, mask))), to, align=1
+                )
+
+    return types.void(target, types.int64, text, types.int64), generate
+
+
+def _same_head(typing: Any, first: Any, first_start: Any, second: Any, second_start: Any) -> Any:
+    """Compare 32 bytes at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        places = builder.gep(arguments[0], [arguments[1]]), builder.gep(arguments[2], [arguments[3]])
+        heads = [_load_unaligned(builder, place, ir.VectorType(_WORD, HEAD_BYTES // 8)) for place in places]
+        differences = builder.bitcast(builder.icmp_unsigned("!=", *heads), ir.IntType(HEAD_BYTES // 8))
+        return builder.icmp_unsigned("==", differences, differences.type(0))
+
+    return types.boolean(first, types.int64, second, types.int64), generate
+
+
+def _copy_eight(typing: Any, target: Any, target_start: Any, source: Any, source_start: Any) -> Any:
+    """Copy 8 elements in one move. LLVM's vectorised loops, and `memcpy`, only pay off on longer runs."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         to, origin = builder.gep(arguments[0], [arguments[1]]), builder.gep(arguments[2], [arguments[3]])
-        cgutils.raw_memcpy(builder, to, origin, arguments[4], target.dtype.bitwidth // 8)
+        vector = ir.VectorType(context.get_data_type(target.dtype), 8)
+        builder.store(_load_unaligned(builder, origin, vector), builder.bitcast(to, vector.as_pointer()), align=1)
 
-    return types.void(target, types.int64, source, types.int64, types.int64), generate
+    return types.void(target, types.int64, source, types.int64), generate
 
 
 def _prefetch(typing: Any, values: Any, index: Any) -> Any:
@@ -81,6 +130,8 @@ def _call_step(typing: Any, address: Any, rows: Any, operands: Any) -> Any:
     return types.int64(types.int64, types.int64, operands), generate
 
 
-copy_elements = intrinsic(_copy_elements)
+copy_head = intrinsic(_copy_head)
+same_head = intrinsic(_same_head)
+copy_eight = intrinsic(_copy_eight)
 prefetch = intrinsic(_prefetch)
 call_step = intrinsic(_call_step)

@@ -1,5 +1,6 @@
 """Getting memory for kernels to fill, and the addresses that steps take."""
 
+import contextlib
 import math
 import os
 from typing import Any
@@ -10,8 +11,13 @@ from numpy.typing import NDArray
 
 from numtensor.errors import ResourceExhaustedError
 
-_CACHE_LINE = 64
+INT64, FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
+
 _PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+# From this size on, malloc may return freed memory to the system, and faulting it in again for the next batch takes
+# longer than filling it. Arrow's allocator keeps it for a while.
+_POOLED_BYTES = 1 << 16
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -19,25 +25,23 @@ def address_of(array: NDArray[Any]) -> int:
     return pa.py_buffer(array).address
 
 
-def allocate(
-    shape: tuple[int, ...], dtype: type[np.generic], what: str, advice: str = "", *, zeroed: bool = False
-) -> NDArray[Any]:
-    """A new array, or an error now: Linux would grant too much, and kill the process when it is used."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], what: str = "The result", advice: str = "") -> NDArray[Any]:
+    """An uninitialised array, or an error now: Linux would grant too much, and kill the process when it is used."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _POOLED_BYTES:
+        return np.empty(shape, dtype)
     if size <= _PHYSICAL_BYTES:
-        try:
-            return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
-        except MemoryError:
-            pass
+        with contextlib.suppress(MemoryError):
+            return np.ndarray(shape, dtype, pa.allocate_buffer(size))
     dimensions = " x ".join(f"{length:,}" for length in shape)
     message = f"{what} would take {size / 2**30:,.1f} GiB ({dimensions} values), more memory than there is. {advice}"
     raise ResourceExhaustedError(message.strip())
 
 
-def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy that starts on a cache line, so that reading a table's row touches as few lines as possible."""
-    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    start = -address_of(memory) % _CACHE_LINE
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+def copy_of(array: NDArray[Any]) -> NDArray[Any]:
+    """A C-contiguous copy. A large one starts on a cache line, so a table's rows span as few lines as they can."""
+    if array.nbytes < _POOLED_BYTES:
+        return array.copy()
+    copy = allocate(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -2,11 +2,11 @@
 
 import math
 
-from numpy import float32, uint64
+from numpy import float32, float64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, SUM
 from numtensor.kernels.compiling import Bytes, Floats, Int64s, Step, Values, scalar
-from numtensor.kernels.intrinsics import copy_elements, prefetch
+from numtensor.kernels.intrinsics import copy_eight, prefetch
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
 _LOOKAHEAD = 16  # Rows between asking for an embedding and copying it.
@@ -82,10 +82,17 @@ def write_embeddings(
     rows: int, ids: Int64s, table: Floats, buckets: int, dimension: int, zeros: Floats, out: Floats, stride: int
 ) -> int:
     """`combine_embeddings` for one unweighted id a row and no norm limit: a copy."""
+    for row in range(min(rows, _LOOKAHEAD)):
+        prefetch(table, max(ids[row], 0) * dimension)
+    in_eights = dimension & ~7
     for row in range(rows):
         prefetch(table, max(ids[min(row + _LOOKAHEAD, rows - 1)], 0) * dimension)
         known = uint64(ids[row]) < uint64(buckets)
-        copy_elements(out, row * stride, table if known else zeros, ids[row] * dimension * known, dimension)
+        source, start, place = table if known else zeros, ids[row] * dimension * known, row * stride
+        for k in range(0, in_eights, 8):
+            copy_eight(out, place + k, source, start + k)
+        for k in range(dimension & 7):
+            out[place + in_eights + k] = source[start + in_eights + k]
     return DONE
 
 
@@ -110,7 +117,7 @@ def combine_embeddings(
         place = row * stride
         for k in range(dimension):
             out[place + k] = 0
-        total = squares = 0.0
+        total = squares = float64(0)
         for i in range(splits[row] - first, splits[row + 1] - first):
             prefetch(table, max(ids[min(i + _LOOKAHEAD, last)], 0) * dimension)
             weight = _weight(weights, weighted, i)
@@ -130,7 +137,8 @@ def combine_embeddings(
 
 @Step
 def write_ids(rows: int, ids: Int64s, out: Int64s) -> int:
-    copy_elements(out, 0, ids, 0, rows)
+    for row in range(rows):
+        out[row] = ids[row]
     return DONE
 
 

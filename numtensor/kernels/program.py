@@ -10,7 +10,7 @@ from numtensor import kernels
 from numtensor.errors import ResourceExhaustedError
 from numtensor.kernels import threads
 from numtensor.kernels.codes import DONE, NO_ROOM
-from numtensor.kernels.memory import address_of, allocate
+from numtensor.kernels.memory import INT64, address_of, allocate
 
 if TYPE_CHECKING:
     from numtensor.kernels.compiling import Step
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_VALUES_IN_A_ROW = 1 << 26
 
 _SCRATCH = -1
-_SPARE_WORDS = 8  # At the end of each buffer, for the last row split and for 8-byte reads of short text.
+_SPARE_WORDS = 8  # At the end of each buffer, for the last row split.
 _MULTI_VALUED_ROOM = 2048
 
 
@@ -77,13 +77,13 @@ class Program:
         """Fix the table, and pick a tile whose output (`output_bytes` a row) stays in the cache between steps."""
         self._steps.sort(key=lambda step: step[0])
         self._table = np.array([word for _, words, _ in self._steps for word in words], np.int64)
-        self._tile = min(256, max(32, (1 << 17) // max(output_bytes, 1)))
+        self._tile = min(512, max(32, (1 << 19) // max(output_bytes, 1)))
         self._nanoseconds_per_row = len(self._steps) * (8 if self.multi_valued else 1.5) + output_bytes / 64
-        self._header_words = kernels.driver.HEADER_WORDS
+        self._header_words, self._run_steps = kernels.driver.HEADER_WORDS, kernels.driver.run_steps.compiled
 
     def run(self, bound: list[int], rows: int, context: Any = None, *, serial: bool = False) -> None:
         """Run over `rows` rows. The caller keeps alive whatever `bound` points at."""
-        words = np.array(bound, np.int64)
+        words = np.array(bound, INT64)
         nanoseconds = rows * self._nanoseconds_per_row
         if serial or not threads.worth_splitting(nanoseconds):
             self._run_rows(words, 0, rows, context)
@@ -96,8 +96,8 @@ class Program:
         room = _MULTI_VALUED_ROOM if self.multi_valued else tile
         while True:
             capacity = room + _SPARE_WORDS
-            scratch = allocate((self._header_words + self._buffers * capacity,), np.int64, "Scratch memory")
-            status, step, start = kernels.driver.run_steps(self._table, bound, scratch, capacity, tile, start, stop)
+            scratch = allocate((self._header_words + self._buffers * capacity,), INT64)
+            status, step, start = self._run_steps(self._table, bound, scratch, capacity, tile, start, stop)
             if status == DONE:
                 return
             if status != NO_ROOM:

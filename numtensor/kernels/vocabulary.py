@@ -1,37 +1,62 @@
 """An exact hash table from byte strings to their positions in a vocabulary.
 
-A word's key is four 8-byte samples and its length, which cover a word of up to 32 bytes whole. Making and comparing
-keys takes no branch on the length; such branches, mispredicted, are most of the cost of hashing real categories.
+A word's key is its first 32 bytes, padded with zeros, and its length. Making and comparing keys takes no branch on the
+length of a short word; such branches, mispredicted, are most of the cost of hashing real categories.
 """
 
 from numpy import int64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, UNKNOWN
 from numtensor.kernels.compiling import Bytes, Int32s, Int64s, Step, Texts, UInt64, UInt64s, scalar
-from numtensor.kernels.intrinsics import load64
+from numtensor.kernels.intrinsics import HEAD_BYTES, TEXT_LOOKAHEAD, copy_head, load64, prefetch, same_head
 
-KEY_WORDS = 5
+HEAD_WORDS = HEAD_BYTES // 8
+KEY_WORDS = HEAD_WORDS + 1
 
-_SAMPLED_BYTES = 32
-_SPREAD = uint64(0x9E3779B97F4A7C15)
-_STIR = uint64(0xD6E8FEB86659FD93)
-
-
-@scalar
-def _samples(text: Bytes, length: int) -> tuple[UInt64, UInt64, UInt64, UInt64]:
-    last = max(length - 8, 0)
-    half = uint64(4 * min(length, 8))  # One shift by all 64 bits would be undefined.
-    own = ((uint64(1) << half) << half) - uint64(1)
-    second, third = load64(text, min(last, 8)), load64(text, min(last, 16))
-    return load64(text, 0) & own, second & own, third & own, load64(text, last) & own
+_UNSETTLED = -2
+_A, _B = uint64(0x9E3779B97F4A7C15), uint64(0xD6E8FEB86659FD93)
+_C, _D = uint64(0xA0761D6478BD642F), uint64(0xE7037ED1A0B428DB)
 
 
 @scalar
-def _same_middle(text: Bytes, length: int, other: Bytes) -> bool:
-    difference = uint64(0)
-    for at in range(_SAMPLED_BYTES - 8, length - 8, 8):
-        difference |= load64(text, at) ^ load64(other, at)
-    return bool(difference == 0)
+def _stirred(value: UInt64) -> UInt64:
+    return (value ^ (value >> uint64(32))) * _A
+
+
+@scalar
+def _same_rest(text: Bytes, length: int, other: Bytes) -> bool:
+    at = length - 8
+    while at > HEAD_BYTES - 8 and load64(text, at) == load64(other, at):
+        at -= 8
+    return at <= HEAD_BYTES - 8
+
+
+@scalar
+def _mixed_head(heads: UInt64s, at: int, length: int) -> UInt64:
+    return heads[at] * _A + heads[at + 1] * _B + heads[at + 2] * _C + heads[at + 3] * _D + uint64(length)
+
+
+@scalar
+def _same_key(heads: UInt64s, at: int, length: int, keys: UInt64s, position: int) -> bool:
+    k = position * KEY_WORDS
+    return same_head(heads, at, keys, k) & (keys[k + HEAD_WORDS] == uint64(length))
+
+
+@scalar
+def find_slot(
+    text: Bytes, length: int, heads: UInt64s, at: int, slots: Int32s, shift: int, keys: UInt64s, words: Texts
+) -> int:
+    """The slot that holds the word's position, or the empty one where it would go. Its head is at `heads[at]`."""
+    mixed, rest = _mixed_head(heads, at, length), length - 8
+    while rest > HEAD_BYTES - 8:
+        mixed = _stirred(mixed) + load64(text, rest)
+        rest -= 8
+    slot = int64(_stirred(mixed) >> uint64(shift))
+    while slots[slot] != UNKNOWN:
+        if _same_key(heads, at, length, keys, slots[slot]) and _same_rest(text, length, words[slots[slot]]):
+            break
+        slot = (slot + 1) & ((1 << (64 - shift)) - 1)
+    return slot  # type: ignore[return-value]
 
 
 @Step
@@ -41,38 +66,36 @@ def find_words(
     texts: Texts,
     lengths: Int64s,
     slots: Int32s,
-    slot_bits: int,
+    shift: int,
     keys: UInt64s,
     words: Texts,
     learn: int,
+    heads: UInt64s,
     ids: Int64s,
 ) -> int:
-    """Look each text up. With `learn`, enter it instead, under its position in the input."""
-    shift, last_slot = uint64(64 - slot_bits), (1 << slot_bits) - 1
-    for i in range(splits[rows] - splits[0]):
-        text, length = texts[i], lengths[i]
-        if length == MISSING:
-            ids[i] = MISSING
-            continue
-        a, b, c, d = _samples(text, length)
-        size = uint64(length)
-        mixed = (a + size) * _SPREAD + b * _STIR + (c ^ (d >> uint64(29))) * _SPREAD * _SPREAD + d
-        if length > _SAMPLED_BYTES:
-            for at in range(_SAMPLED_BYTES - 8, length - 8, 8):
-                mixed = (mixed ^ (mixed >> uint64(32))) * _STIR + load64(text, at)
-        slot = int64(((mixed ^ (mixed >> uint64(32))) * _SPREAD) >> shift)
-        found = int64(slots[slot])
-        while found != UNKNOWN:
-            k = found * KEY_WORDS
-            different = (keys[k] ^ a) | (keys[k + 1] ^ b) | (keys[k + 2] ^ c) | (keys[k + 3] ^ d) | (keys[k + 4] ^ size)
-            if not different and (length <= _SAMPLED_BYTES or _same_middle(text, length, words[found])):
-                break
-            slot = (slot + 1) & last_slot
-            found = int64(slots[slot])
-        if learn and found == UNKNOWN:
-            found = splits[0] + i
-            k = found * KEY_WORDS
-            slots[slot], words[found] = found, text
-            keys[k], keys[k + 1], keys[k + 2], keys[k + 3], keys[k + 4] = a, b, c, d, size
-        ids[i] = found
+    """Look each text up. With `learn`, enter it first, under its position in the input.
+
+    Four tight loops without branches settle the short words whose first slot decides. The last loop does the rest.
+    """
+    count, unsettled = splits[rows] - splits[0], learn
+    for i in range(count):
+        prefetch(texts[i], TEXT_LOOKAHEAD)
+        copy_head(heads, HEAD_WORDS * i, texts[i], lengths[i])
+    for i in range(count):
+        ids[i] = slots[int64(_stirred(_mixed_head(heads, HEAD_WORDS * i, lengths[i])) >> uint64(shift))]
+    for i in range(count):
+        ids[i] = 2 * ids[i] + _same_key(heads, HEAD_WORDS * i, lengths[i], keys, max(ids[i], 0))
+    for i in range(count):
+        length, found, same = lengths[i], ids[i] >> 1, ids[i] & 1
+        doubtful = (((found != UNKNOWN) & (same == 0)) | (length > HEAD_BYTES)) & (length != MISSING)
+        ids[i] = _UNSETTLED if doubtful else MISSING if length == MISSING else found
+        unsettled |= doubtful
+    for i in range(count if unsettled else 0):
+        if learn or ids[i] == _UNSETTLED:
+            slot = find_slot(texts[i], lengths[i], heads, HEAD_WORDS * i, slots, shift, keys, words)
+            if learn:
+                position = slots[slot] = splits[0] + i
+                copy_head(keys, KEY_WORDS * position, texts[i], lengths[i])
+                keys[KEY_WORDS * position + HEAD_WORDS], words[position] = lengths[i], texts[i]
+            ids[i] = slots[slot]
     return DONE

@@ -11,7 +11,7 @@ from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.features import Feature, storage_of
 from numtensor.feature_column.lowering import Lowering
 from numtensor.kernels import threads
-from numtensor.kernels.memory import address_of, allocate
+from numtensor.kernels.memory import FLOAT32, address_of, allocate
 from numtensor.kernels.program import POSITIONS, Operand
 from numtensor.layers.encoder import Encoder
 from numtensor.tensor.frames import unwrap_column
@@ -20,38 +20,35 @@ from numtensor.tensor.tensor import Stored
 
 SLAB_ROWS = 1 << 15
 
-_FRESH_BYTES = 1 << 25  # From this size on, malloc gets new pages from the system, which are zero already.
 _ADVICE = "Use layer.sparse(batch), an embedding_column in place of wide indicators, or smaller batches."
 
 
 def encode_dense(encoder: Encoder, batch: Any, width: int) -> Array:
     values = encoder.fetch(batch)
-    if not isinstance(values[0], Stored) and hasattr(values[0], "__len__") and _row_count(values[0]) >= 2 * SLAB_ROWS:
+    if _is_long(values[0]):
         values = list(map(_sliceable, encoder.keys, values))
         sliceable = all(value.shape and not isinstance(value, Sparse) for value in values)
         if sliceable and any(isinstance(value, _Unconverted) for value in values):
             return _encode_in_slabs(encoder, values, width)
         values = [value.array if isinstance(value, _Unconverted) else value for value in values]
     features = encoder.read(values)
-    out, write = _new_output(features[0].rows, width)
-    encoder.run(write, features, (address_of(out), 0, 0))
+    out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE)
+    encoder.run(_write, features, (address_of(out), 0, 0))
     encoder.warn_of_vocabularies(features)
     return out
 
 
-def _row_count(value: Any) -> int:
-    return len(value) if getattr(value, "ndim", 1) else 0
-
-
-def _new_output(rows: int, width: int) -> tuple[Array, Any]:
-    fresh = 4 * rows * width >= _FRESH_BYTES
-    return allocate(
-        (rows, width), np.float32, "The output", _ADVICE, zeroed=fresh
-    ), _write if fresh else _clear_and_write
+def _is_long(value: Any) -> bool:
+    try:
+        return len(value) >= 2 * SLAB_ROWS
+    except TypeError:
+        return False
 
 
 def _write(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
     stride, offset = sum(column.width for column in columns), 0
+    # Clearing pays even where all is overwritten: it brings the tile into the cache without reading it.
+    lowering.add(kernels.output_steps.clear, writes=True, out=Operand(1, per_row=4 * stride), stride=stride)
     for column in columns:
         out = Operand(1, offset=4 * offset, per_row=4 * stride)
         offset += column.width
@@ -62,13 +59,6 @@ def _write(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
         step = steps.write_one_hot if ids.splits == POSITIONS and ids.weights is None else steps.write_counts
         lowering.add(step, writes=True, buckets=column.width, out=out, stride=stride, **ids.operands())
     return 4 * stride
-
-
-def _clear_and_write(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
-    if any(column.counted is not None for column in columns):
-        stride = sum(column.width for column in columns)
-        lowering.add(kernels.output_steps.clear, writes=True, out=Operand(1, per_row=4 * stride), stride=stride)
-    return _write(lowering, columns)
 
 
 class _Unconverted:
@@ -93,14 +83,14 @@ def _sliceable(key: str, value: Any) -> Any:
 def _encode_in_slabs(encoder: Encoder, values: list[Any], width: int) -> Array:
     encoder.check_rows([value.shape[0] for value in values])
     rows = values[0].shape[0]
-    out, write = _new_output(rows, width)
+    out = allocate((rows, width), FLOAT32, "The output", _ADVICE)
     size = max(SLAB_ROWS, rows // (32 * config.get_num_threads()))
 
     def encode(start: int) -> list[Feature]:
         stop = min(start + size, rows)
         slab = [v.array[start:stop] if isinstance(v, _Unconverted) else slice_rows(v, start, stop) for v in values]
         features = encoder.read(slab)
-        encoder.run(write, features, (address_of(out[start:]), 0, 0))
+        encoder.run(_write, features, (address_of(out[start:]), 0, 0))
         return features if start == 0 else []
 
     encoder.warn_of_vocabularies(threads.parallel_map(encode, range(0, rows, size))[0])

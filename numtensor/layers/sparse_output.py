@@ -8,11 +8,12 @@ import numpy as np
 from numtensor import kernels
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.lowering import Lowering
-from numtensor.kernels.memory import address_of, allocate
+from numtensor.kernels.memory import FLOAT32, INT64, address_of, allocate
 from numtensor.kernels.program import POSITIONS, Operand
 from numtensor.layers.encoder import Encoder
 from numtensor.tensor.storage import splits_of
 
+_INT32 = np.dtype(np.int32)
 _PER_ROW, _COLUMNS, _DATA = Operand(1, per_row=8), Operand(2), Operand(3)
 
 
@@ -29,8 +30,8 @@ def encode_sparse(encoder: Encoder, batch: Any, width: int) -> Any:
         encoder.run(_count_further_entries, features, (address_of(counts), 0, 0))
     splits = splits_of(counts)
     entries = int(splits[-1])
-    index_type, write = (np.int32, _append_narrow) if max(width, entries) < 2**31 else (np.int64, _append_wide)
-    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.") for t in (index_type, np.float32))
+    index_type, write = (_INT32, _append_narrow) if max(width, entries) < 2**31 else (INT64, _append_wide)
+    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.") for t in (index_type, FLOAT32))
     ends = splits[:-1].copy()
     encoder.run(write, features, (address_of(ends), address_of(columns), address_of(data)))
     encoder.warn_of_vocabularies(features)
@@ -65,8 +66,8 @@ def _append(lowering: Lowering, columns: Sequence[DenseColumn], index_type: np.d
 
 
 def _append_narrow(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
-    return _append(lowering, columns, np.dtype(np.int32))
+    return _append(lowering, columns, _INT32)
 
 
 def _append_wide(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
-    return _append(lowering, columns, np.dtype(np.int64))
+    return _append(lowering, columns, INT64)

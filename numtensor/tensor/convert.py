@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.memory import copy_of
 from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.frames import unwrap_column
+from numtensor.tensor.frames import ARROW_ARRAYS, unwrap_column
 from numtensor.tensor.from_arrow import from_arrow
-from numtensor.tensor.from_python import Parsed, from_numpy, parse
+from numtensor.tensor.from_python import Parsed, from_list, from_numpy, parse
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import (
     Array,
@@ -30,6 +31,8 @@ from numtensor.tensor.storage import (
 )
 from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
+
+_SEQUENCES = (list, tuple, range)
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Tensor:
@@ -79,12 +82,12 @@ def borrowed_storage(value: Any) -> Storage:
     """Storage that may share the caller's memory. Python numbers are 64 bits wide, and NaN among integers is a gap."""
     if isinstance(value, Stored):
         return value._data
-    if isinstance(value, list | tuple | range):
-        return parse(value).nest()
+    if isinstance(value, _SEQUENCES):
+        return from_list(value)
     value = unwrap_column(value)
     if isinstance(value, np.ndarray):
         return from_numpy(value)
-    if isinstance(value, pa.Array | pa.ChunkedArray):
+    if isinstance(value, ARROW_ARRAYS):
         return from_arrow(value)
     if isinstance(value, Masked | Strings | Ragged | Sparse):
         return value
@@ -95,12 +98,12 @@ def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | Non
     """Storage that later changes to `value` do not reach, in `dtype` or else TensorFlow's default."""
     if value is None:
         raise DTypeError("None cannot be converted to a tensor.")
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, _SEQUENCES):
         parsed = parse(value)
         return parsed._replace(values=_typed(parsed, dtype)).nest(ragged_rank)
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return reshaped(_typed(parse([value]), dtype), ())
-    data = map_arrays(borrowed_storage(value), lambda array: array.copy())
+    data = map_arrays(borrowed_storage(value), copy_of)
     if dtype is None or isinstance(data, Sparse):
         return data
     return data.with_flat(exactly(data.flat, dtype)) if isinstance(data, Ragged) else exactly(data, dtype)
@@ -108,9 +111,9 @@ def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | Non
 
 def _typed(parsed: Parsed, dtype: DType | None) -> Dense:
     values, kinds = parsed.values, parsed.kinds
-    if float in kinds and isinstance(values, Masked) and values.dtype.kind != "b":
-        if dtype is None or dtype.is_floating:  # TensorFlow reads [1, nan] as floats.
-            values = exactly(values, dtypes.float64)
+    nan_among_integers = float in kinds and isinstance(values, Masked) and values.dtype.kind != "b"
+    if nan_among_integers and (dtype is None or dtype.is_floating):  # TensorFlow reads [1, nan] as floats.
+        values = exactly(values, dtypes.float64)
     if dtype is not None:
         floats_for_integers = float in kinds and values.dtype.kind == "f" and not dtype.is_floating
         if (floats_for_integers or (int in kinds and dtype.is_bool)) and not missing_mask(values).all():

@@ -11,6 +11,9 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.tensor.from_arrow import from_arrow, from_codes
 from numtensor.tensor.from_python import from_numpy
 
+ARROW_ARRAYS = (pa.Array, pa.ChunkedArray)
+_UNWRAPPED = (np.ndarray, *ARROW_ARRAYS)
+
 
 def _is_instance(value: Any, library: str, *names: str) -> bool:
     module = sys.modules.get(library)
@@ -36,12 +39,14 @@ def columns_of(frame: Any, names: list[Any]) -> dict[Any, Any]:
 
 def unwrap_column(value: Any) -> Any:
     """The NumPy array, Arrow array or storage inside a library's column. Anything else is returned as it is."""
-    if isinstance(value, np.ndarray | pa.Array | pa.ChunkedArray):
+    if isinstance(value, _UNWRAPPED):
         return value
     pandas = sys.modules.get("pandas")
     if pandas is not None:
         if isinstance(value, pandas.Series | pandas.Index):
             value = value.values
+            if isinstance(value, np.ndarray):
+                return value
         if isinstance(value, pandas.Categorical):
             words = unwrap_column(value.categories)
             return from_codes(value.codes, from_numpy(words) if isinstance(words, np.ndarray) else from_arrow(words))

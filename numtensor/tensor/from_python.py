@@ -47,9 +47,21 @@ class Parsed(NamedTuple):
         return data
 
 
+def from_list(items: Sequence[Any]) -> Dense | Ragged:
+    """`parse(items).nest()`, with a short cut for the flat lists that a served row is made of."""
+    kind = type(items[0]) if items else None
+    if kind is str:
+        return _parse_text(items)
+    if len(items) == 1 and (kind is float or (kind is int and items[0].bit_length() < 64)):
+        return np.array(items, kind)
+    return parse(items).nest()
+
+
 def from_numpy(array: Array) -> Dense | Ragged:
     """Numbers are not copied. Times become microseconds."""
-    if isinstance(array, np.ma.MaskedArray):
+    if type(array) is np.ndarray and array.dtype.kind != "O" and array.dtype in BY_NUMPY:
+        return array
+    if hasattr(array, "mask"):
         return _from_masked_array(array)
     array, kind = np.asarray(array), array.dtype.kind
     if kind in "OSUT":
@@ -60,12 +72,10 @@ def from_numpy(array: Array) -> Dense | Ragged:
         if isinstance(data, Ragged):
             raise InvalidArgumentError(f"An array of shape {array.shape} holds uneven lists. Use nt.ragged.constant.")
         return reshaped(data, array.shape + data.shape[1:])
-    if array.dtype in BY_NUMPY:
-        return array
     if kind in "mM":
         return with_gaps(array.astype(f"{kind}8[us]").view(np.int64), np.asarray(~np.isnat(array)))
-    if kind in "iuf":
-        return array.astype(f"{kind}{min(array.itemsize, 8)}")
+    if kind in "biuf":
+        return array.astype(f"{kind}{min(array.itemsize, 8)}", copy=False)
     raise DTypeError(f"Values of type {array.dtype} cannot be held in a tensor. Convert them to text or real numbers.")
 
 
@@ -116,7 +126,7 @@ def _join_arrays(arrays: list[Any], lengths: list[Array], tensors: bool) -> Pars
 
 
 @functools.cache
-def _group(kind: type) -> str:
+def _group(kind: Any) -> str:
     if kind.__name__ in ("NoneType", "NAType", "NaTType"):
         return "missing"
     groups: list[tuple[Any, str]] = [

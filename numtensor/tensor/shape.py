@@ -18,7 +18,7 @@ class TensorShape:
         if dims is None or isinstance(dims, TensorShape):
             self._sizes = None if dims is None else dims._sizes
             return
-        sizes = dims if hasattr(dims, "__iter__") and getattr(dims, "ndim", 1) else [dims]
+        sizes = dims if hasattr(dims, "__iter__") and getattr(dims, "ndim", None) != 0 else [dims]
         self._sizes = tuple(None if size is None else operator.index(size) for size in sizes)
         if any(size is not None and size < 0 for size in self._sizes):
             raise InvalidArgumentError(f"Sizes cannot be negative: {self._sizes}. Use None for an unknown size.")

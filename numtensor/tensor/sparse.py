@@ -29,7 +29,7 @@ class SparseTensor(Stored):
         outside = ((places < 0) | (places >= sizes)).any(axis=1)
         if outside.any() or (sizes < 0).any() or len(places) != entries.shape[0]:
             raise InvalidArgumentError(
-                f"Each value needs an index within the dense_shape {sizes.tolist()}; got {places[outside][:1].tolist()}."
+                f"Each value needs an index within dense_shape {sizes.tolist()}; got {places[outside][:1].tolist()}."
             )
         self._data = Sparse(places, entries, tuple(sizes.tolist()))
 

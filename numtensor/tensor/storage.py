@@ -3,6 +3,7 @@
 Stored arrays are never written to. One that is shared with a dataset, a variable or the user is marked read-only.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -167,7 +168,7 @@ def to_list(data: Dense | Ragged) -> Any:
     """Nested Python lists, with None for missing integers and strings."""
     if isinstance(data, Ragged):
         values, splits = to_list(data.values), data.splits.tolist()
-        return [values[start:stop] for start, stop in zip(splits, splits[1:], strict=False)]
+        return [values[start:stop] for start, stop in itertools.pairwise(splits)]
     return printable(data).tolist()
 
 

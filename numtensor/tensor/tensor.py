@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.memory import copy_of
 from numtensor.tensor.dtypes import BY_NUMPY, DType
 from numtensor.tensor.operators import Operators
 from numtensor.tensor.shape import TensorShape
@@ -50,7 +51,7 @@ class TensorLike(Stored, Operators):
         array = to_array(self._data)
         if not array.ndim:
             return array[()]
-        return array if isinstance(self._data, Strings) else array.copy()
+        return array if isinstance(self._data, Strings) else copy_of(array)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(read_only(to_array(self._data)), dtype, copy=copy)
@@ -63,7 +64,7 @@ class TensorLike(Stored, Operators):
         if not array.flags.writeable or min(array.strides, default=0) < 0:
             if options.get("copy") is False:
                 raise BufferError("This tensor shares its memory, so it can only be exported as a copy.")
-            array = array.copy()
+            array = copy_of(array)
         return array.__dlpack__(**{name: value for name, value in options.items() if value is not None})
 
     def __dlpack_device__(self) -> tuple[int, int]:

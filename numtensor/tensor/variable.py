@@ -3,7 +3,7 @@
 from typing import Any
 
 from numtensor.errors import InvalidArgumentError
-from numtensor.kernels.memory import aligned_copy
+from numtensor.kernels.memory import copy_of
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.storage import Dense, map_arrays, read_only
 from numtensor.tensor.tensor import Tensor, TensorLike
@@ -37,4 +37,4 @@ class Variable(TensorLike):
 
 
 def _private(tensor: Tensor) -> Dense:
-    return map_arrays(tensor._data, lambda array: read_only(aligned_copy(array)))
+    return map_arrays(tensor._data, lambda array: read_only(copy_of(array)))
