@@ -6,7 +6,7 @@ import functools
 import itertools
 import numbers
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,8 +125,7 @@ def _join_arrays(arrays: list[Any], lengths: list[Array], tensors: bool) -> Pars
     return Parsed(np.concatenate(arrays), [*lengths, np.fromiter(map(len, arrays), np.int64, len(arrays))], kinds)
 
 
-@functools.cache
-def _group(kind: Any) -> str:
+def _find_group(kind: Any) -> str:
     if kind.__name__ in ("NoneType", "NAType", "NaTType"):
         return "missing"
     groups: list[tuple[Any, str]] = [
@@ -139,6 +138,9 @@ def _group(kind: Any) -> str:
     ]
     unknown = "array" if hasattr(kind, "__array__") and not issubclass(kind, np.generic) else "other"
     return next((name for members, name in groups if issubclass(kind, members)), unknown)
+
+
+_group: Callable[[type], str] = functools.cache(_find_group)
 
 
 def _is_missing(item: Any) -> bool:
