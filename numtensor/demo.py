@@ -59,7 +59,7 @@ def main() -> None:
         frame = (
             heart_shaped_table(303)
             if path is None
-            else pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+            else pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True)
         )
         frame = frame.dropna(how="all").rename(columns=lambda name: name.strip().lower())
         if frame.empty:

@@ -12,7 +12,7 @@ from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import CategoricalColumn
 from numtensor.feature_column.features import BOUND_WORDS, SPARSE, Feature, Layout
 from numtensor.kernels.codes import MISSING
-from numtensor.kernels.memory import address_of
+from numtensor.kernels.memory import address_of, step_dtype
 from numtensor.kernels.program import POSITIONS, ROOM, Explain, Operand, Program
 from numtensor.tensor.storage import Array
 from numtensor.tensor.strings import Strings, Words
@@ -63,7 +63,7 @@ class Source:
         self.key = feature.key
         self.layout = Layout(*feature.layout)
         self.width = None if isinstance(self.layout.row, str) else math.prod(self.layout.row)
-        self.dtype = np.dtype(np.float32) if self.layout.dtype == np.float16 else self.layout.dtype
+        self.dtype = step_dtype(self.layout.dtype)
         self.markers = markers and self.layout.row != SPARSE  # Whether "" and -1 mean missing.
         self._first_word = first_word
         names = (*BOUND_WORDS[self.layout.form], "splits")

@@ -20,6 +20,11 @@ _PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if ha
 _POOLED_BYTES = 1 << 16
 
 
+def step_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype in which steps see numbers. Numba has no float16, and cannot read a boolean through a pointer."""
+    return FLOAT32 if dtype == np.float16 else np.dtype(np.uint8) if dtype.kind == "b" else dtype
+
+
 def address_of(array: NDArray[Any]) -> int:
     """Where a C-contiguous array's data is. Three times quicker than `array.ctypes.data`."""
     return pa.py_buffer(array).address

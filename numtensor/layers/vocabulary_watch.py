@@ -1,6 +1,9 @@
 """Noticing a vocabulary that matches nothing, which would otherwise just give zeros."""
 
+import itertools
 import reprlib
+import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -33,6 +36,11 @@ class VocabularyWatch:
                 f"None of the {self.tally[0]:,} values of column {self._column.key!r}, such as {example!r}, is in its "
                 f"vocabulary {words}. Check spaces, letter case and spelling.",
                 VocabularyWarning,
-                stacklevel=5,
+                stacklevel=_frames_to_user(),
             )
         return not self.settled
+
+
+def _frames_to_user() -> int:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in itertools.takewhile(lambda name: name.startswith("numtensor."), modules))

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import numtensor as nt
+
+# No deadline: an example may be the first to need a kernel, and compile it.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_file():
+    """Finds a public data set in ../shared/data, or skips the test."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        return path if path.exists() else pytest.skip(f"{name} is not at hand")
+
+    return find
+
+
+@pytest.fixture(params=[1, 3], ids="{}_threads".format)
+def threads(request):
+    nt.config.set_num_threads(request.param)
+    yield request.param
+    nt.config.set_num_threads(None)
