@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -37,7 +38,7 @@ def resident_megabytes():
 
 
 def peak_megabytes():
-    """The most resident memory since the last call. Linux only."""
-    peak = _status_megabytes("VmHWM")
+    """The most resident memory since the last call, or in any child process. Linux only."""
+    peak = max(_status_megabytes("VmHWM"), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
     Path("/proc/self/clear_refs").write_text("5")
     return peak

@@ -99,7 +99,9 @@ def test_every_container_gives_the_same_features(rows, gaps):
         return {"s": texts, "t": texts, "n": numbers, "m": numbers, "k": numbers}
 
     want = layer(batch(texts, numbers)).numpy()
-    forms = [batch(form, numbers) for form in text_forms(texts)] + [batch(texts, form) for form in integer_forms(numbers)]
+    forms = [batch(form, numbers) for form in text_forms(texts)] + [
+        batch(texts, form) for form in integer_forms(numbers)
+    ]
     for form in forms:
         np.testing.assert_array_equal(layer(form), want)
     for form in forms[::5]:
@@ -149,9 +151,30 @@ def test_long_frames_equal_their_rows(form, threads):
     np.testing.assert_array_equal(layer(form(frame)), rows[picks])
 
 
+@pytest.mark.parametrize(
+    "stray",
+    [None, np.nan, pd.NA, pd.NaT, b"bytes", np.str_("subclass"), "", "é" * 50_000],
+    ids=lambda stray: repr(stray)[:9],
+)
+@pytest.mark.parametrize("step", [1, -2])
+def test_long_arrays_of_string_objects(stray, step):
+    objects = np.array([f"{'数x'[n % 2] * (n % 70)}{n}" for n in range(3001)], object)
+    objects[2000] = stray
+    assert nt.constant(objects[::step]).numpy().tolist() == nt.constant(objects[::step].tolist()).numpy().tolist()
+
+
+@pytest.mark.parametrize(("stray", "message"), [(1.5, "different kinds"), ("\ud800", "not valid Unicode")])
+def test_a_stray_among_many_string_objects_is_named(stray, message):
+    with pytest.raises(nt.errors.InvalidArgumentError, match=message):
+        nt.constant(np.array(["a"] * 2000 + [stray], object))
+
+
 def test_a_frame_is_left_unchanged():
     frame = pd.DataFrame({"x": [1.0, np.nan]})
-    assert encode(fc.numeric_column("x", default_value=2, normalizer_fn=lambda x: x + 1), **frame).tolist() == [[2], [3]]
+    assert encode(fc.numeric_column("x", default_value=2, normalizer_fn=lambda x: x + 1), **frame).tolist() == [
+        [2],
+        [3],
+    ]
     pd.testing.assert_frame_equal(frame, pd.DataFrame({"x": [1.0, np.nan]}))
 
 
@@ -165,10 +188,21 @@ def test_a_changed_frame_is_read_anew():
     assert layer(frame).numpy() == 1
 
 
-@pytest.mark.parametrize("form", [pd.Series, pl.Series, pa.array, np.asarray])
+@pytest.mark.parametrize(
+    "form",
+    [
+        pd.Series,
+        pl.Series,
+        pa.array,
+        np.asarray,
+        lambda t: pd.Series(t).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+    ],
+)
 def test_times_are_microseconds(form):
     times = np.array(["1970-01-01T00:00:01", "NaT"], "datetime64[ms]")
-    np.testing.assert_array_equal(encode(fc.numeric_column("t"), t=form(times)), [[1e6], [np.nan]])
+    layer = nt.layers.DenseFeatures(fc.numeric_column("t"))
+    for batch in ({"t": form(times)}, pd.DataFrame({"t": form(times)})):
+        np.testing.assert_array_equal(layer(batch), [[1e6], [np.nan]])
 
 
 @pytest.mark.parametrize(

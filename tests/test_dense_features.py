@@ -119,7 +119,9 @@ def test_too_large_an_output_is_refused_and_sparse_serves():
 
 def test_a_cross_that_explodes_is_refused():
     with pytest.raises(ResourceExhaustedError, match="One row has more than"):
-        encode(fc.indicator_column(fc.crossed_column(["a", "b"], 5)), a=np.ones((1, 9000), int), b=np.ones((1, 9000), int))
+        encode(
+            fc.indicator_column(fc.crossed_column(["a", "b"], 5)), a=np.ones((1, 9000), int), b=np.ones((1, 9000), int)
+        )
 
 
 @pytest.mark.parametrize(
@@ -194,7 +196,9 @@ def test_a_used_layer_pickles_with_its_weights_lambdas_and_key_kinds(duplicate):
 
 
 def test_threads_share_a_layer():
-    frames = [heart_shaped_table(rows, rows).astype({"thal": t}) for rows in (1, 50, 9000) for t in (object, "category")]
+    frames = [
+        heart_shaped_table(rows, rows).astype({"thal": t}) for rows in (1, 50, 9000) for t in (object, "category")
+    ]
     want, layer = [heart_layer()(frame).numpy() for frame in frames], heart_layer()
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(lambda n: np.array_equal(layer(frames[n % 6]), want[n % 6]), range(60)))

@@ -57,8 +57,11 @@ def test_hash_buckets(rows, buckets):
     assert found == [sorted(reference.hashed(row, buckets)) for row in rows]
 
 
-@given(st.sampled_from([words, integers]).flatmap(lambda v: st.tuples(st.lists(v, unique=True), rows_of(v), st.just(v))),
-       st.sampled_from([0, 7]), st.data())
+@given(
+    st.sampled_from([words, integers]).flatmap(lambda v: st.tuples(st.lists(v, unique=True), rows_of(v), st.just(v))),
+    st.sampled_from([0, 7]),
+    st.data(),
+)
 def test_vocabularies(drawn, oov, data):
     vocabulary, rows, values = drawn
     vocabulary = vocabulary or [data.draw(values)]
@@ -79,7 +82,9 @@ def test_large_vocabulary_of_words_that_differ_late(threads):
 
 @given(st.lists(st.floats(-9, 9), min_size=1, unique=True).map(sorted), st.data())
 def test_buckets(boundaries, data):
-    numbers = data.draw(st.sampled_from([st.integers(-10, 10), st.floats(allow_nan=False) | st.sampled_from(boundaries)]))
+    numbers = data.draw(
+        st.sampled_from([st.integers(-10, 10), st.floats(allow_nan=False) | st.sampled_from(boundaries)])
+    )
     values = data.draw(st.lists(st.none() | numbers, min_size=1))
     found = ids(fc.bucketized_column(fc.numeric_column("x"), boundaries), x=values)
     assert found == [reference.bucketized([value], boundaries) for value in values]
@@ -106,7 +111,7 @@ def test_rows_longer_than_a_tile():
     st.lists(st.lists(st.tuples(st.integers(-1, 4), st.integers(-2, 4)), max_size=5), min_size=1, max_size=5),
     st.sampled_from(["sum", "mean", "sqrtn"]),
     st.sampled_from([None, 20.0]),
-    st.sampled_from([1, 8, 19]),
+    st.sampled_from([1, 8, 19, 75]),
     st.booleans(),
 )
 def test_embeddings(rows, combiner, max_norm, dimension, weighted):
@@ -136,7 +141,9 @@ def test_uint64_ids_stay_exact_and_hash_as_unsigned_text():
 
 
 @pytest.mark.parametrize(
-    "content", [b"a\nb c\n", b"a\r\nb c\r\n", b"\xef\xbb\xbfa\nb c", b"a\nb c\n\n\n"], ids=["lf", "crlf", "bom", "blank"]
+    "content",
+    [b"a\nb c\n", b"a\r\nb c\r\n", b"\xef\xbb\xbfa\nb c", b"a\nb c\n\n\n"],
+    ids=["lf", "crlf", "bom", "blank"],
 )
 def test_vocabulary_file_as_editors_save_it(tmp_path, content):
     (tmp_path / "words").write_bytes(content)

@@ -97,14 +97,15 @@ class EmbeddingColumn(DenseColumn):
             zeros = np.zeros(self.dimension, np.float32)
             lowering.add(kernels.output_steps.write_embeddings, writes=True, zeros=zeros, **operands)
             return
+        operands |= {name: lowering.buffer() for name in ("starts", "factors", "divisors")}
         lowering.add(
-            kernels.output_steps.combine_embeddings,
-            writes=True,
+            kernels.output_steps.weigh_embeddings,
             combiner=COMBINERS.index(self.combiner),
             keep_negative=not self.use_safe_embedding_lookup,
             max_norm=np.array([math.inf if self.max_norm is None else self.max_norm], np.float32),
             **operands,
         )
+        lowering.add(kernels.output_steps.combine_embeddings, writes=True, **operands)
 
     def _check_ids(self, lowering: Lowering, ids: Ids) -> None:
         """Only a vocabulary's `default_value` can be beyond the table, and only a safe lookup skips negative ids."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.kernels.memory import address_of
 from numtensor.tensor.convert import borrowed_storage
-from numtensor.tensor.frames import column_names, columns_of
+from numtensor.tensor.frames import column_names, column_of, columns_of
 from numtensor.tensor.storage import Array, Dense, Masked, Ragged, Sparse, missing_mask, printable, reshaped, slice_rows
 from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.tensor import Tensor
@@ -69,9 +69,13 @@ class Feature:
             )
         self.rows = shape[0]
         row = shape[1:]
-        if type(data) is np.ndarray and (dtype := data.dtype).char != "e" and data.flags.c_contiguous:
-            # What follows, for the commonest case: small batches spend most of their time here.
-            self.values, self.layout, self.words = data, ("numbers", dtype, False, row), (address_of(data), 0)
+        # The two commonest cases come first: small batches spend most of their time here.
+        if type(data) is np.ndarray:
+            if (dtype := data.dtype).char != "e" and data.flags.c_contiguous:
+                self.values, self.layout, self.words = data, ("numbers", dtype, False, row), (-id(data), 0)
+                return
+        elif type(data) is Strings and (codes := data.codes) is not None and codes.flags.c_contiguous:
+            self.values, self.layout, self.words = data, ("codes", codes.dtype, False, row), (-id(codes),)
             return
         if isinstance(data, _WITH_SPLITS):
             data, row = self._take_rows_apart(data)
@@ -161,7 +165,7 @@ def storage_of(key: str, value: Any) -> Any:
 def fetch(batch: Any, key: str) -> Any:
     """The batch's column of that name."""
     try:
-        value = batch[key]
+        value = column_of(batch, key)
     except Exception:
         names = list(batch) if isinstance(batch, Mapping) else column_names(batch)
         if names is None:
@@ -173,7 +177,7 @@ def fetch(batch: Any, key: str) -> Any:
             raise InvalidArgumentError(_absent_column_message(key, names)) from None
         columns_of(batch, [name for name in names if name == key])
         raise
-    if type(batch) is not dict and (names := column_names(value)) is not None and column_names(batch) is not None:
+    if hasattr(value, "columns") and (names := column_names(value)) is not None and column_names(batch) is not None:
         columns_of(batch, names)
     return value
 

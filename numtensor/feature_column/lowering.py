@@ -1,5 +1,6 @@
 """Turning columns into a program of kernel steps, for one set of input layouts."""
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -222,14 +223,13 @@ class _DictionaryIds:
 
     def __init__(self, source: Source, rule: IdRule) -> None:
         self._index, self._markers, self._rule = source.index, source.markers, rule
-        self._known: weakref.WeakKeyDictionary[Words, Array] = weakref.WeakKeyDictionary()
+        self._known: dict[int, tuple[Array, weakref.ref[Words]]] = {}  # A WeakKeyDictionary is slow to read.
 
     def __call__(self, features: Sequence[Any]) -> Array:
         feature = features[self._index]
         words = feature.values.words
-        ids = self._known.get(words)
-        if ids is None:
+        if id(words) not in self._known:
             ids = np.full(len(words.array) + 1, MISSING)
             run_rule(self._rule, Feature(feature.key, Strings(words)), self._markers, ids[1:])
-            self._known[words] = ids
-        return ids
+            self._known[id(words)] = ids, weakref.ref(words, functools.partial(self._known.pop, id(words)))
+        return self._known[id(words)][0]

@@ -3,10 +3,30 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["compiling", "driver", "id_steps", "input_steps", "output_steps", "rules", "shuffling", "vocabulary"]
+__all__ = [
+    "compiling",
+    "driver",
+    "id_steps",
+    "input_steps",
+    "output_steps",
+    "python_strings",
+    "rules",
+    "shuffling",
+    "vocabulary",
+]
 
 if TYPE_CHECKING:
-    from numtensor.kernels import compiling, driver, id_steps, input_steps, output_steps, rules, shuffling, vocabulary
+    from numtensor.kernels import (
+        compiling,
+        driver,
+        id_steps,
+        input_steps,
+        output_steps,
+        python_strings,
+        rules,
+        shuffling,
+        vocabulary,
+    )
 else:
 
     def __getattr__(name):

@@ -54,16 +54,24 @@ def scalar(function: Function) -> Function:
 class Kernel:
     """A function of 1-D contiguous arrays and integers that runs without the GIL."""
 
+    _releases_gil = True
+
     def __init__(self, body: Callable[..., Any]) -> None:
         self._body = body
 
     @functools.cached_property
     def compiled(self) -> Callable[..., Any]:
         signature = _parameter_types(self._body, lambda element: element[::1])
-        return _compile(numba.njit, self._body, signature, nogil=True, no_cfunc_wrapper=True)
+        return _compile(numba.njit, self._body, signature, nogil=self._releases_gil, no_cfunc_wrapper=True)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)
+
+
+class KernelWithGil(Kernel):
+    """A kernel that reads Python objects."""
+
+    _releases_gil = False
 
 
 class Step:

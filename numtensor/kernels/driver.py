@@ -7,7 +7,7 @@ the tile's row positions.
 
 from numtensor.kernels.codes import DONE, NO_ROOM
 from numtensor.kernels.compiling import Int64s, Kernel
-from numtensor.kernels.intrinsics import MOST_OPERANDS, call_step
+from numtensor.kernels.intrinsics import MOST_OPERANDS, array_data, call_step
 
 HEADER_WORDS = MOST_OPERANDS + 1
 
@@ -29,6 +29,7 @@ def run_steps(
             at += 2
             for k in range(count):
                 base = bound[table[at]] if table[at] >= 0 else buffers
+                base = array_data(-base) if base < 0 else base
                 scratch[k] = base + table[at + 1] + table[at + 2] * capacity + table[at + 3] * start
                 at += 4
             status = call_step(address, rows, scratch)

@@ -9,14 +9,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from numtensor.kernels.compiling import Bytes, UInt64
+from numtensor.kernels.compiling import Bytes, UInt64, scalar
 
 MOST_OPERANDS = 15
+MOST_LANES = 32
 HEAD_BYTES = 32
 TEXT_LOOKAHEAD = 2048  # Bytes. A tile's text is too short for the processor to start fetching ahead by itself.
 
 _WORD = ir.IntType(64)
 _PAGE_BYTES = 4096
+_OBJECT_HEADER_BYTES = object.__basicsize__
 
 
 def load64(data: Bytes, start: int) -> UInt64:
@@ -61,7 +63,8 @@ def _copy_head(typing: Any, target: Any, target_start: Any, text: Any, length: A
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector, start = ir.VectorType(_WORD, HEAD_BYTES // 8), arguments[2]
-        to = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), vector.as_pointer())
+        first = _first_element(context, builder, target, arguments[0])
+        to = builder.bitcast(builder.gep(first, [arguments[1]]), vector.as_pointer())
         size = builder.and_(arguments[3], _WORD(2**63 - 1))
         count = builder.select(builder.icmp_unsigned("<", size, _WORD(HEAD_BYTES)), size, _WORD(HEAD_BYTES))
         # A text of no bytes may start anywhere, even on a page's first byte. Subtracting 1 sends that the slow way too.
@@ -105,6 +108,30 @@ def _copy_eight(typing: Any, target: Any, target_start: Any, source: Any, source
     return types.void(target, types.int64, source, types.int64), generate
 
 
+def _registers(typing: Any) -> Any:
+    """Room for MOST_LANES floats, all zero. LLVM keeps it in registers if only `add_lanes` touches it in a loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once_value(builder, ir.VectorType(ir.FloatType(), MOST_LANES)(None))
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(), generate
+
+
+def _add_lanes(typing: Any, sums: Any, source: Any, start: Any, factor: Any, lanes: Any) -> Any:
+    """`sums[:lanes] += factor * source[start : start + lanes]` as one vector. `lanes` is a constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), lanes.literal_value)
+        first = builder.insert_element(vector(None), arguments[3], _WORD(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, vector.count)(None))
+        scaled = builder.fmul(factors, _load_unaligned(builder, builder.gep(arguments[1], [arguments[2]]), vector))
+        total = builder.fadd(_load_unaligned(builder, arguments[0], vector), scaled)
+        builder.store(total, builder.bitcast(arguments[0], vector.as_pointer()), align=1)
+
+    return types.void(sums, source, types.int64, types.float32, lanes), generate
+
+
 def _prefetch(typing: Any, values: Any, index: Any) -> Any:
     """Start loading `values[index]` into the cache. Any address is allowed."""
 
@@ -116,6 +143,21 @@ def _prefetch(typing: Any, values: Any, index: Any) -> Any:
         builder.call(hint, [place, for_reading, every_level, of_data])
 
     return types.void(values, types.int64), generate
+
+
+def _word_at(typing: Any, address: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, at: builder.load(builder.inttoptr(*at, _WORD.as_pointer()))
+
+
+def _text_at(typing: Any, address: Any) -> Any:
+    pointer = types.CPointer(types.uint8)
+    return pointer(types.int64), lambda _, builder, __, at: builder.inttoptr(*at, cgutils.voidptr_t)
+
+
+@scalar
+def array_data(identity: int) -> int:
+    """The data address of the NumPy array with this `id`: in NumPy's C API, the first field after the object header."""
+    return word_at(identity + _OBJECT_HEADER_BYTES)
 
 
 def _call_step(typing: Any, address: Any, rows: Any, operands: Any) -> Any:
@@ -133,5 +175,9 @@ def _call_step(typing: Any, address: Any, rows: Any, operands: Any) -> Any:
 copy_head = intrinsic(_copy_head)
 same_head = intrinsic(_same_head)
 copy_eight = intrinsic(_copy_eight)
+registers = intrinsic(_registers)
+add_lanes = intrinsic(prefer_literal=True)(_add_lanes)
 prefetch = intrinsic(_prefetch)
+word_at = intrinsic(_word_at)
+text_at = intrinsic(_text_at)
 call_step = intrinsic(_call_step)

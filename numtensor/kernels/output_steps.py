@@ -1,15 +1,16 @@
 """Steps that write a tile's features. `out` points at the column's place in the tile's first row."""
 
 import math
+from collections.abc import Callable
 
 from numpy import float32, float64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, SUM
 from numtensor.kernels.compiling import Bytes, Floats, Int64s, Step, Values, scalar
-from numtensor.kernels.intrinsics import copy_eight, prefetch
+from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, registers
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
-_LOOKAHEAD = 16  # Rows between asking for an embedding and copying it.
+_LOOKAHEAD = 24  # Rows between asking for an embedding and copying it.
 
 
 @Step
@@ -97,7 +98,7 @@ def write_embeddings(
 
 
 @Step
-def combine_embeddings(
+def weigh_embeddings(
     rows: int,
     splits: Int64s,
     ids: Int64s,
@@ -109,29 +110,84 @@ def combine_embeddings(
     combiner: int,
     keep_negative: int,
     max_norm: Floats,
+    starts: Int64s,
+    factors: Floats,
+    divisors: Floats,
+) -> int:
+    """For each id, where its embedding starts and what it is multiplied by, or -1 and 0; for each row, the divisor."""
+    first, count, any_sign = splits[0], splits[rows] - splits[0], (combiner == SUM) | (keep_negative != 0)
+    for i in range(count):
+        weight = _weight(weights, weighted, i)
+        used = (uint64(ids[i]) < uint64(buckets)) & ((weight > 0) | any_sign)
+        starts[i], factors[i] = ids[i] * dimension if used else -1, weight if used else 0
+    whole = not weighted
+    for i in range(count):
+        whole &= starts[i] >= 0
+    for row in range(rows):
+        total = squares = float64(splits[row + 1] - splits[row] if whole else 0)
+        for i in range(splits[row] - first, 0 if whole else splits[row + 1] - first):
+            total += factors[i]
+            squares += factors[i] * factors[i]
+        divisors[row] = combiner_divisor(combiner, total, squares)
+    for i in range(count if max_norm[0] < math.inf else 0):
+        if starts[i] >= 0:
+            factors[i] *= float32(norm_limiter(table, starts[i], dimension, max_norm[0]))
+    return DONE
+
+
+def _lane_combiner(lanes: int) -> Callable[..., None]:
+    @scalar
+    def combine(
+        first: int,
+        stop: int,
+        last: int,
+        starts: Int64s,
+        factors: Floats,
+        table: Floats,
+        k: int,
+        divisor: float,
+        out: Floats,
+        place: int,
+    ) -> None:
+        sums = registers()
+        for i in range(first, stop):
+            coming = starts[min(i + _LOOKAHEAD, last)] + k
+            prefetch(table, coming)
+            prefetch(table, coming + lanes - 1)
+            if starts[i] >= 0:
+                add_lanes(sums, table, starts[i] + k, factors[i], lanes)
+        for lane in range(lanes):
+            out[place + k + lane] = sums[lane] / divisor if divisor else 0
+
+    return combine
+
+
+_combine_32, _combine_8, _combine_1 = map(_lane_combiner, (32, 8, 1))
+
+
+@Step
+def combine_embeddings(
+    rows: int,
+    splits: Int64s,
+    starts: Int64s,
+    factors: Floats,
+    divisors: Floats,
+    table: Floats,
+    dimension: int,
     out: Floats,
     stride: int,
 ) -> int:
-    first, last = splits[0], splits[rows] - splits[0] - 1
+    last = splits[rows] - splits[0] - 1
+    for i in range(min(last + 1, _LOOKAHEAD)):
+        prefetch(table, starts[i])
     for row in range(rows):
-        place = row * stride
-        for k in range(dimension):
-            out[place + k] = 0
-        total = squares = float64(0)
-        for i in range(splits[row] - first, splits[row + 1] - first):
-            prefetch(table, max(ids[min(i + _LOOKAHEAD, last)], 0) * dimension)
-            weight = _weight(weights, weighted, i)
-            if uint64(ids[i]) < uint64(buckets) and (weight > 0 or combiner == SUM or keep_negative):
-                start = ids[i] * dimension
-                total += weight
-                squares += weight * weight
-                if max_norm[0] < math.inf:
-                    weight *= float32(norm_limiter(table, start, dimension, max_norm[0]))
-                for k in range(dimension):
-                    out[place + k] += weight * table[start + k]
-        divisor = combiner_divisor(combiner, total, squares)
-        for k in range(dimension):
-            out[place + k] = out[place + k] / divisor if divisor else 0
+        first, stop = splits[row] - splits[0], splits[row + 1] - splits[0]
+        for k in range(0, dimension & ~31, 32):
+            _combine_32(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)
+        for k in range(dimension & ~31, dimension & ~7, 8):
+            _combine_8(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)
+        for k in range(dimension & ~7, dimension):
+            _combine_1(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)
     return DONE
 
 

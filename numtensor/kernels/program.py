@@ -26,6 +26,7 @@ class Operand(NamedTuple):
     """The word `bound[source] + offset + per_capacity * capacity + per_row * first row of the tile`.
 
     `bound` holds what changes between calls, mostly addresses. `bound[0]` is zero, and source -1 is scratch memory.
+    `-id(array)` stands for the address of a NumPy array's data, which Python is slow to tell.
     """
 
     source: int = 0
@@ -83,7 +84,7 @@ class Program:
 
     def run(self, bound: list[int], rows: int, context: Any = None, *, serial: bool = False) -> None:
         """Run over `rows` rows. The caller keeps alive whatever `bound` points at."""
-        words = np.array(bound, INT64)
+        words = np.fromiter(bound, INT64, len(bound))
         nanoseconds = rows * self._nanoseconds_per_row
         if serial or not threads.worth_splitting(nanoseconds):
             self._run_rows(words, 0, rows, context)

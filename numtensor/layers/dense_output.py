@@ -33,7 +33,7 @@ def encode_dense(encoder: Encoder, batch: Any, width: int) -> Array:
         values = [value.array if isinstance(value, _Unconverted) else value for value in values]
     features = encoder.read(values)
     out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE)
-    encoder.run(_write, features, (address_of(out), 0, 0))
+    encoder.run(_write, features, (-id(out), 0, 0))
     encoder.warn_of_vocabularies(features)
     return out
 

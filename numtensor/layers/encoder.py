@@ -7,7 +7,6 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.lowering import Lowering, WrongKindError
-from numtensor.kernels.memory import address_of
 from numtensor.kernels.program import Program
 from numtensor.layers.vocabulary_watch import VocabularyWatch
 from numtensor.tensor.storage import Array
@@ -76,7 +75,7 @@ class Encoder:
         bound = [0, *outputs]
         for feature in features:
             bound += feature.words
-        bound += map(address_of, late)
+        bound += [-id(array) for array in late]
         lowered.program.run(bound, features[0].rows, features)
 
     def warn_of_vocabularies(self, features: list[Feature]) -> None:

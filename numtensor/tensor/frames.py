@@ -34,7 +34,14 @@ def columns_of(frame: Any, names: list[Any]) -> dict[Any, Any]:
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise InvalidArgumentError(f"The frame has {count} columns named {name!r}. Rename or drop all but one.")
-    return {name: frame[name] for name in names}
+    return {name: column_of(frame, name) for name in names}
+
+
+def column_of(table: Any, name: Any) -> Any:
+    """`table[name]`, but from a pandas frame the bare array: making a Series takes ten times as long."""
+    if hasattr(type(table), "_get_column_array") and type(position := table.columns.get_loc(name)) is int:
+        return table._get_column_array(position)
+    return table[name]
 
 
 def unwrap_column(value: Any) -> Any:
@@ -44,9 +51,11 @@ def unwrap_column(value: Any) -> Any:
     pandas = sys.modules.get("pandas")
     if pandas is not None:
         if isinstance(value, pandas.Series | pandas.Index):
-            value = value.values
-            if isinstance(value, np.ndarray):
-                return value
+            value = value.array
+        if type(value) is pandas.arrays.NumpyExtensionArray or type(value) is pandas.arrays.StringArray:
+            return np.asarray(value)
+        if isinstance(value, pandas.arrays.DatetimeArray):
+            return value.to_numpy("datetime64[us]")
         if isinstance(value, pandas.Categorical):
             words = unwrap_column(value.categories)
             return from_codes(value.codes, from_numpy(words) if isinstance(words, np.ndarray) else from_arrow(words))

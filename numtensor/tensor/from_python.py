@@ -15,12 +15,13 @@ import pyarrow as pa
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor.dtypes import BY_NUMPY
 from numtensor.tensor.storage import Array, Dense, Ragged, printable, reshaped, splits_of, with_gaps
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import Strings, Words, text_of_objects
 from numtensor.tensor.tensor import TensorLike
 
 DEEPEST_NESTING = 32
 
 _BINARY = pa.large_binary()
+_MANY_OBJECTS = 1000
 
 
 class Parsed(NamedTuple):
@@ -165,6 +166,8 @@ def _refuse_strays(items: Sequence[Any] | Array, group: str) -> None:
 
 
 def _parse_text(items: Sequence[Any] | Array) -> Strings:
+    if isinstance(items, np.ndarray) and len(items) >= _MANY_OBJECTS and (text := text_of_objects(items)) is not None:
+        return Strings(Words(text))
     try:
         return Strings(Words(pa.array(items, _BINARY, from_pandas=True)))
     except UnicodeEncodeError as error:

@@ -1,15 +1,20 @@
 """How strings are stored: an Arrow array of words, and optionally a code for each element."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from numtensor import kernels
+from numtensor.kernels.memory import INT64, allocate
+
 TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
 _SAMPLE_SIZE = 1 << 16
+_BYTE = np.dtype(np.uint8)
 
 
 class Words:
@@ -75,6 +80,24 @@ class Strings:
         if self.codes is not None and len(self.words.array) < self.codes.size:
             return _restore, (self.words.binary, self.codes, None)
         return _restore, (pa.concat_arrays([self.to_arrow()]), None, self.shape)
+
+
+def text_of_objects(objects: NDArray[Any]) -> pa.Array | None:
+    """A flat array of only `str` and missing values as Arrow text, several times sooner than `pa.array` makes it."""
+    rows, row = len(objects), 0
+    known = np.array([id(str), id(float), id(None), id(getattr(sys.modules.get("pandas"), "NA", None))])
+    offsets, valid, data = allocate((rows + 1,), INT64), np.empty(rows, np.uint8), allocate((4096,), _BYTE)
+    offsets[0] = 0
+    copy = functools.partial(kernels.python_strings.copy_strings, id(objects), objects.strides[0], known)
+    while (row := copy(row, offsets, valid, data)) < rows:
+        if row == kernels.python_strings.REFUSED:
+            return None
+        used = int(offsets[row])
+        expected = min(used * rows // max(row, 1), 1024 * len(data))
+        written, data = data[:used], allocate((max(2 * len(data), expected + expected // 4),), _BYTE)
+        data[:used] = written
+    buffers = [np.packbits(valid, bitorder="little"), offsets, data]
+    return pa.Array.from_buffers(pa.large_binary(), rows, list(map(pa.py_buffer, buffers)))
 
 
 def _restore(array: pa.Array, codes: NDArray[Any] | None, shape: tuple[int, ...] | None) -> Strings:
