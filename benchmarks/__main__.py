@@ -5,7 +5,7 @@ import fnmatch
 
 import numpy as np
 
-from benchmarks import scaling
+from benchmarks import eager_ops, scaling
 from benchmarks.measuring import in_new_process
 from benchmarks.workloads import WORKLOADS, measure
 
@@ -27,7 +27,10 @@ def compare(name, with_peers):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "patterns", nargs="*", default=["*"], help=f"globs over: {', '.join(WORKLOADS | scaling.CHECKS)}"
+        "patterns",
+        nargs="*",
+        default=["*"],
+        help=f"globs over: {', '.join([*WORKLOADS, *scaling.CHECKS, 'eager_ops'])}",
     )
     parser.add_argument("--no-peers", action="store_true", help="time only numtensor")
     arguments = parser.parse_args()
@@ -39,6 +42,8 @@ def main():
         print("| Workload | Ratio | Target | numtensor: ms (build ms, peak MB) | Peers |\n|---|---|---|---|---|")
         for name in names:
             compare(name, not arguments.no_peers)
+    if chosen(["eager_ops"]):
+        eager_ops.compare()
     if names := chosen(scaling.CHECKS):
         print("\n| Check | Ratio | Limit |\n|---|---|---|")
         for name in names:

@@ -21,10 +21,10 @@ def timed(function):
     return time.perf_counter() - start, result
 
 
-def best_seconds(function):
+def best_seconds(function, least_seconds=_LEAST_SECONDS):
     """The quickest of several runs."""
     times = []
-    while len(times) < _LEAST_RUNS or sum(times) < _LEAST_SECONDS:
+    while len(times) < _LEAST_RUNS or sum(times) < least_seconds:
         times.append(timed(function)[0])
     return min(times)
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import chains, tables
 from benchmarks import contestants as run
-from benchmarks import tables
 from benchmarks.measuring import best_seconds, peak_megabytes, timed
 
 
@@ -66,6 +66,11 @@ def first_result(target, empty_cache):
     return Workload(target, lambda: None, {"numtensor": ours, "TensorFlow": partial(new_process, library="tensorflow")})
 
 
+def chain(name, size):
+    contestants = {library: partial(chains.contestant, name=name, library=library) for library in chains.LIBRARIES}
+    return Workload(2, lambda: np.random.default_rng(6).integers(0, 10_000, size, np.int32), contestants)
+
+
 PANDAS_PEERS = {"get_dummies": run.census_get_dummies, "scikit-learn": run.census_scikit_learn}
 
 MAIN = {
@@ -75,6 +80,7 @@ MAIN = {
     "one_row": one_row(lambda: tables.heart(1000), tables.heart_columns),
     "small_batches": epoch(20, lambda: tables.heart(51_200), None, 32, PyTorch=run.epoch_torch),
     "first_result": first_result(4, empty_cache=False),
+    "fused_math": chain("standardise", 20_000_000),
     "first_result_empty_cache": first_result(1, empty_cache=True),
 }
 
@@ -115,6 +121,8 @@ VARIED = {
         tables.clicks_columns,
     ),
     "one_row_clicks": one_row(lambda: tables.clicks(200), tables.clicks_columns),
+    "fused_math_1m": chain("standardise", 1_000_000),
+    **{f"fused_{name}": chain(name, 20_000_000) for name in ("polynomial", "gate", "float64", "by_column")},
     "baskets": Workload(
         2,
         lambda: tables.baskets(100_000),
@@ -152,5 +160,6 @@ def _digest(output):
     """A projection of the first rows that does not depend on the order of the columns, which libraries choose."""
     if output is None:
         return None
-    rows = np.sort(output[:1000].toarray() if hasattr(output, "toarray") else np.asarray(output)[:1000], axis=1)
+    rows = output[:1000].toarray() if hasattr(output, "toarray") else np.asarray(output)[:1000]
+    rows = np.sort(rows.reshape(len(rows), -1), axis=1)
     return rows @ np.linspace(1, 2, rows.shape[1])

@@ -2,12 +2,23 @@
 
 import operator
 import os
+from types import SimpleNamespace
+from typing import NamedTuple
 
 from numtensor.errors import InvalidArgumentError
 
-__all__ = ["get_num_threads", "set_num_threads"]
+__all__ = [
+    "PhysicalDevice",
+    "experimental",
+    "functions_run_eagerly",
+    "get_num_threads",
+    "list_physical_devices",
+    "run_functions_eagerly",
+    "set_num_threads",
+]
 
 _num_threads: int | None = None
+_eager_functions = False
 
 
 def set_num_threads(count: int | None) -> None:
@@ -26,3 +37,29 @@ def get_num_threads() -> int:
     if _num_threads is not None:
         return _num_threads
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Make every `nt.function` run as plain Python, for debugging."""
+    global _eager_functions
+    _eager_functions = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    """Whether `run_functions_eagerly` is on."""
+    return _eager_functions
+
+
+class PhysicalDevice(NamedTuple):
+    """A processor that ops can run on."""
+
+    name: str
+    device_type: str
+
+
+def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """The devices of a type, "CPU" or "GPU", or all of them."""
+    return [PhysicalDevice("/physical_device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
+
+
+experimental = SimpleNamespace(list_physical_devices=list_physical_devices)

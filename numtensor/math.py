@@ -1,43 +1,7 @@
 """TensorFlow's `math` namespace."""
 
-from numtensor.ops.elementwise import (
-    abs,
-    add,
-    divide,
-    equal,
-    floordiv,
-    floormod,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    log1p,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    pow,
-    subtract,
-)
-
-__all__ = [
-    "abs",
-    "add",
-    "divide",
-    "equal",
-    "floordiv",
-    "floormod",
-    "greater",
-    "greater_equal",
-    "less",
-    "less_equal",
-    "log1p",
-    "maximum",
-    "minimum",
-    "multiply",
-    "negative",
-    "not_equal",
-    "pow",
-    "subtract",
-]
+from numtensor.ops.arithmetic import *
+from numtensor.ops.logic import *
+from numtensor.ops.ordering import *
+from numtensor.ops.reductions import *
+from numtensor.ops.statistics import *

@@ -1,5 +1,8 @@
 """The same values give the same features, whatever holds them."""
 
+import datetime
+import uuid
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -212,6 +215,8 @@ def test_times_are_microseconds(form):
         (pd.Series([np.array([1.0, 2.0]), np.nan]), [[1, 2], [8, 9]]),
         ([None, None], [[8, 9], [8, 9]]),
         (pd.Series([None], dtype="string"), [[8, 9]]),
+        ([[], []], [[8, 9], [8, 9]]),
+        (pl.Series([[1, 2], None]), [[1, 2], [8, 9]]),
         (np.zeros((0, 2)), []),
         ([], []),
     ],
@@ -220,3 +225,43 @@ def test_times_are_microseconds(form):
 def test_vectors_with_gaps(rows, want, normalizer):
     column = fc.numeric_column("x", shape=2, default_value=[8, 9], normalizer_fn=normalizer)
     assert encode(column, x=rows).tolist() == want
+
+
+@pytest.mark.parametrize("form", [list, pd.Series, pl.Series, pa.array])
+def test_lists_of_one_number_and_nested_lists(form):
+    column = fc.numeric_column("x", default_value=7)
+    assert encode(column, x=form([[1.0], None, []])).tolist() == [[1], [7], [7]]
+    assert encode(column, x=form([[]])).tolist() == [[7]]
+    grid = fc.numeric_column("x", (2, 2), normalizer_fn=lambda x: x - np.array([1, 2]))
+    assert encode(grid, x=form([[[1, 2], [3, 4]]])).tolist() == [[0, 0, 2, 2]]
+
+
+def test_a_missing_row_leaves_the_dtype_of_the_others_alone():
+    buckets = fc.bucketized_column(fc.numeric_column("x"), [0.7])
+    assert encode(buckets, x=[np.float32([0.7]), None]).tolist() == [[0, 1], [0, 0]]
+    assert encode(buckets, x=[np.float32([0.7]), []]).tolist() == [[0, 1], [0, 0]]
+
+
+SECOND = np.array([1, "NaT"], "M8[s]").astype("M8[ns]")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        list(SECOND),
+        [SECOND[:1], SECOND[1:]],
+        np.ma.array(SECOND[[0, 0]], mask=[False, True]),
+        [np.timedelta64(1, "s"), np.timedelta64("NaT", "s")],
+        [datetime.time(0, 0, 1), None],
+        [pd.Timestamp("1970-01-01 09:00:01", tz="Asia/Tokyo"), pd.NaT],
+    ],
+)
+def test_times_among_objects(times):
+    np.testing.assert_array_equal(encode(fc.numeric_column("t"), t=times), [[1e6], [np.nan]])
+
+
+def test_polars_objects_are_read_as_objects():
+    column = fc.indicator_column(fc.categorical_column_with_hash_bucket("v", 9))
+    with pytest.raises(nt.errors.DTypeError, match=r"Column 'v'.*is a UUID"):
+        encode(column, v=pl.Series([uuid.UUID(int=1)]))
+    np.testing.assert_array_equal(encode(column, v=pl.Series([5], dtype=pl.Int128)), encode(column, v=[5]))

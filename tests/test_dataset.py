@@ -107,7 +107,7 @@ def test_neither_the_source_nor_a_batch_can_change_the_dataset():
     for batch in dataset.as_numpy_iterator():
         batch[:] = -1
     for batch in dataset:
-        np.from_dlpack(batch)[:] = -1
+        assert not np.shares_memory(np.from_dlpack(batch), np.asarray(batch))
     assert values(dataset) == [[0, 1], [2, 3]]
 
 

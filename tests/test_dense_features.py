@@ -1,4 +1,6 @@
 import copy
+import dataclasses
+import functools
 import gc
 import multiprocessing
 import pickle
@@ -193,6 +195,19 @@ def test_a_used_layer_pickles_with_its_weights_lambdas_and_key_kinds(duplicate):
     layer(batch)
     with pytest.raises(DTypeError, match="taken it as integers"):
         duplicate(layer)({"n": ["1"], "v": ["a"]})
+
+
+def test_any_callable_is_a_normalizer():
+    @dataclasses.dataclass
+    class Scale:
+        factor: float
+
+        def __call__(self, x):
+            return x * self.factor
+
+    for double in (Scale(2), functools.partial(lambda x, factor: x * factor, factor=2)):
+        layer = pickle.loads(pickle.dumps(DenseFeatures(fc.numeric_column("v", normalizer_fn=double))))
+        assert layer({"v": [3]}).numpy() == 6
 
 
 def test_threads_share_a_layer():

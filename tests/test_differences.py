@@ -51,6 +51,8 @@ def test_integers_hash_as_text_and_booleans_are_0_and_1():
 def test_the_kind_of_a_raw_cross_key_is_fixed_by_its_first_value():
     layer = nt.layers.DenseFeatures(fc.indicator_column(fc.crossed_column(["zip", "k"], 9)))
     layer({"zip": [None], "k": ["k"]})
+    with pytest.raises(DTypeError):
+        layer({"zip": ["a"], "k": [1.5]})
     layer({"zip": [19119], "k": ["k"]})
     with pytest.raises(DTypeError, match=r"'zip' holds '19119'.*integers"):
         layer({"zip": ["19119"], "k": ["k"]})
@@ -64,6 +66,11 @@ def test_python_numbers_are_64_bits_wide():
 def test_a_normalizer_for_floats_works_on_integers():
     column = fc.numeric_column("v", normalizer_fn=lambda x: (x - 1700000000.5) * 2)
     assert encode(column, v=np.array([1700000001])).tolist() == [[1]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "uint64"])
+def test_a_normalizer_does_not_wrap_around(dtype):
+    assert encode(fc.numeric_column("v", normalizer_fn=lambda x: (x - 103) * 2), v=np.array([3], dtype)) == -200
 
 
 def test_a_vocabulary_that_matches_nothing_warns_once():
@@ -103,6 +110,7 @@ def test_float64_narrows_after_the_normalizer():
 def test_weights_stay_with_their_ids():
     weighted = fc.weighted_categorical_column(LETTERS, "w")
     assert counts(weighted, v=[["x", "y"], ["x", ""]], w=[[0, 2], [3, 4]]) == [[0, 2], [3, 0]]
+    assert counts(weighted, v=[["x", "y"]], w=[None]) == [[0, 0]]
 
 
 def test_an_identity_out_of_range_is_refused():
@@ -171,6 +179,19 @@ def test_a_python_float_casts_exactly():
 def test_a_float_without_an_integer_value_does_not_cast(value):
     with pytest.raises(InvalidArgumentError, match="has no int64 value"):
         nt.cast(np.array([0, value]), nt.int64)
+
+
+def test_saturate_cast_clamps():
+    assert int(nt.saturate_cast(1e19, nt.int64)) == 2**63 - 1
+
+
+def test_the_mean_of_integers_is_exact():
+    assert float(nt.reduce_mean([1, 2])) == 1.5
+
+
+def test_nan_sorts_last():
+    np.testing.assert_array_equal(nt.sort([3, np.nan, 1, 2]), [1, 2, 3, np.nan])
+    np.testing.assert_array_equal(nt.sort([3, np.nan, 1, 2], direction="DESCENDING"), [3, 2, 1, np.nan])
 
 
 def test_equality_needs_shapes_that_broadcast():

@@ -2,7 +2,6 @@
 
 import builtins
 import math
-import secrets
 import threading
 from collections import abc
 from typing import Any, Self
@@ -14,8 +13,11 @@ from numtensor.data.columns import RangeColumn
 from numtensor.data.plan import Batch, Node, Repeat, Rows, Shuffle, Window
 from numtensor.data.table import Table
 from numtensor.errors import InvalidArgumentError, OutOfRangeError
+from numtensor.ops.random import next_key
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.nest import LEAF
+from numtensor.tensor.recording import refuse_tracing
 from numtensor.tensor.tensor import Tensor
 
 INFINITE_CARDINALITY = -1
@@ -39,6 +41,7 @@ class Iterator:
         return self
 
     def __next__(self) -> Any:
+        refuse_tracing("reads a dataset")
         with self._lock:
             return next(self._elements)
 
@@ -76,7 +79,7 @@ class Dataset:
     def range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> "Dataset":
         """The numbers of Python's `range(*args)`."""
         numbers = builtins.range(*(whole_number("An argument of range", value) for value in args))
-        return Dataset(Table(RangeColumn(numbers, dtypes.as_dtype(output_type))))
+        return Dataset(Table(LEAF, [RangeColumn(numbers, dtypes.as_dtype(output_type))]))
 
     def shuffle(
         self, buffer_size: Any, seed: Any = None, reshuffle_each_iteration: bool | None = True, name: str | None = None
@@ -168,4 +171,4 @@ class Dataset:
 
 
 def _seed(seed: Any) -> int:
-    return secrets.randbits(64) if seed is None else whole_number("seed", seed)
+    return next_key() if seed is None else whole_number("seed", seed)

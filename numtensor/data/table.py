@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.data import nest
 from numtensor.data.columns import BatchShape, Column, make_column
 from numtensor.data.plan import PADDING
 from numtensor.errors import InvalidArgumentError, prefixed
 from numtensor.kernels import threads
+from numtensor.tensor import nest
 from numtensor.tensor.storage import Array
 
 BLOCK_BYTES = 1 << 23
@@ -22,10 +22,9 @@ _NANOSECONDS_PER_GATHERED_VALUE = 1
 class Table:
     """Equally long columns, at the leaves of a structure."""
 
-    def __init__(self, structure: Any) -> None:
+    def __init__(self, structure: nest.Structure, columns: list[Column]) -> None:
         self._structure = structure
-        self._columns: dict[nest.Path, Column] = {}
-        nest.map_leaves(self._columns.setdefault, structure)
+        self._columns = dict(zip(structure.paths(), columns, strict=True))
         if not self._columns:
             raise InvalidArgumentError("There are no columns or tensors to slice.")
         first, self.rows = next((path, column.rows) for path, column in self._columns.items())
@@ -47,10 +46,11 @@ class Table:
             except InvalidArgumentError as error:
                 raise prefixed(error, nest.describe(path)) from None
 
-        return cls(nest.map_leaves(convert, value))
+        structure, leaves = nest.flatten(value)
+        return cls(structure, list(map(convert, structure.paths(), leaves)))
 
     def element_spec(self, batch_shape: BatchShape) -> Any:
-        return nest.map_leaves(lambda _, column: column.spec(batch_shape), self._structure)
+        return self._structure.build(column.spec(batch_shape) for column in self._columns.values())
 
     def elements(self, blocks: Iterable[Array], numpy: bool) -> Iterator[Any]:
         """The elements for a plan's blocks. Each column is gathered once for many of them."""
@@ -72,7 +72,7 @@ class Table:
         paths = list(self._columns)
         split = not consecutive and threads.worth_splitting(len(flat) * len(paths) * _NANOSECONDS_PER_GATHERED_VALUE)
         leaves = threads.parallel_map(gather, paths) if split else map(gather, paths)
-        return nest.zip_structure(self._structure, iter(leaves))
+        return self._structure.zip(iter(leaves))
 
 
 def _naming_errors(elements: Iterator[Any], path: nest.Path) -> Iterator[Any]:

@@ -8,6 +8,14 @@ from numtensor.feature_column.categorical import (
 from numtensor.feature_column.crossed import crossed_column
 from numtensor.feature_column.dense import embedding_column, indicator_column
 from numtensor.feature_column.numeric import bucketized_column, numeric_column
+from numtensor.feature_column.sequence import (
+    sequence_categorical_column_with_hash_bucket,
+    sequence_categorical_column_with_identity,
+    sequence_categorical_column_with_vocabulary_file,
+    sequence_categorical_column_with_vocabulary_list,
+    sequence_numeric_column,
+)
+from numtensor.feature_column.shared import shared_embeddings
 from numtensor.feature_column.vocabulary import (
     categorical_column_with_vocabulary_file,
     categorical_column_with_vocabulary_list,
@@ -23,5 +31,11 @@ __all__ = [
     "embedding_column",
     "indicator_column",
     "numeric_column",
+    "sequence_categorical_column_with_hash_bucket",
+    "sequence_categorical_column_with_identity",
+    "sequence_categorical_column_with_vocabulary_file",
+    "sequence_categorical_column_with_vocabulary_list",
+    "sequence_numeric_column",
+    "shared_embeddings",
     "weighted_categorical_column",
 ]

@@ -3,7 +3,6 @@
 import dataclasses
 import pickle
 import reprlib
-import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -35,6 +34,12 @@ class FeatureColumn:
         """The name that orders this column in a layer's output."""
         raise NotImplementedError
 
+    @property
+    def is_sequence(self) -> bool:
+        """Whether each row is a sequence of steps."""
+        inner = getattr(self, "categorical_column", None)
+        return inner is not None and inner.is_sequence
+
     def inputs(self) -> Iterator[str | DerivedInput]:
         """What the column reads from a batch."""
         raise NotImplementedError
@@ -54,15 +59,13 @@ class FeatureColumn:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self._arguments().values()
-        return type(self), tuple(
-            _ByValue(value) if isinstance(value, types.FunctionType) else value for value in arguments
-        )
+        return type(self), tuple(_ByValue(value) if callable(value) else value for value in arguments)
 
 
 class _ByValue:
-    """Lets a lambda, the usual `normalizer_fn`, through `pickle`."""
+    """Lets a lambda, the usual `normalizer_fn`, or a partial of one through `pickle`."""
 
-    def __init__(self, function: types.FunctionType) -> None:
+    def __init__(self, function: Any) -> None:
         self._function = function
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,6 +79,12 @@ class CategoricalColumn(FeatureColumn):
     def num_buckets(self) -> int:
         """How many different ids there are."""
         raise NotImplementedError
+
+    @property
+    def innermost(self) -> "CategoricalColumn":
+        """The column that makes the ids, without any weights or sequence around it."""
+        inner = getattr(self, "categorical_column", None)
+        return self if inner is None else inner.innermost
 
     def bucket_names(self) -> list[str]:
         """A readable name for each id."""

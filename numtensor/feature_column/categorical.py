@@ -22,9 +22,8 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.convert import exactly
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Ragged, Sparse, rearranged, to_array
+from numtensor.tensor.storage import Ragged, Sparse, rearranged, sparse_of, to_array
 from numtensor.tensor.strings import Strings
 
 
@@ -115,7 +114,7 @@ class _Weights(NamedTuple):
 
     def _at(self, ids: Sparse, weights: Any) -> Sparse:
         if isinstance(weights, Ragged):
-            weights = RaggedTensor(weights).to_sparse()._data
+            weights = sparse_of(weights)
         if isinstance(weights, Sparse):
             if np.array_equal(weights.indices, ids.indices):
                 return weights

@@ -11,7 +11,6 @@ import numpy as np
 from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.feature_column.base import CategoricalColumn, DenseColumn, DerivedInput, checked_categorical
-from numtensor.feature_column.categorical import WeightedCategoricalColumn
 from numtensor.feature_column.lowering import Ids, Lowering
 from numtensor.kernels.codes import COMBINERS, MISSING
 from numtensor.kernels.memory import FLOAT32, allocate
@@ -97,20 +96,28 @@ class EmbeddingColumn(DenseColumn):
             zeros = np.zeros(self.dimension, np.float32)
             lowering.add(kernels.output_steps.write_embeddings, writes=True, zeros=zeros, **operands)
             return
-        operands |= {name: lowering.buffer() for name in ("starts", "factors", "divisors")}
+        operands |= self.lower_factors(lowering, operands["table"], self.max_norm)
+        lowering.add(kernels.output_steps.combine_embeddings, writes=True, **operands)
+
+    def lower_factors(self, lowering: Lowering, table: Any, max_norm: float | None) -> dict[str, Any]:
+        """Add the step that weighs each id's vector, and return its buffers. Only `max_norm` needs the `table`."""
+        buffers: dict[str, Any] = {name: lowering.buffer() for name in ("starts", "factors", "divisors")}
         lowering.add(
             kernels.output_steps.weigh_embeddings,
+            table=table,
+            buckets=self.categorical_column.num_buckets,
+            dimension=self.dimension,
             combiner=COMBINERS.index(self.combiner),
             keep_negative=not self.use_safe_embedding_lookup,
-            max_norm=np.array([math.inf if self.max_norm is None else self.max_norm], np.float32),
-            **operands,
+            max_norm=np.array([math.inf if max_norm is None else max_norm], np.float32),
+            **lowering.ids(self.categorical_column).operands(),
+            **buffers,
         )
-        lowering.add(kernels.output_steps.combine_embeddings, writes=True, **operands)
+        return buffers
 
     def _check_ids(self, lowering: Lowering, ids: Ids) -> None:
         """Only a vocabulary's `default_value` can be beyond the table, and only a safe lookup skips negative ids."""
-        column = self.categorical_column
-        column = column.categorical_column if isinstance(column, WeightedCategoricalColumn) else column
+        column = self.categorical_column.innermost
         if self.use_safe_embedding_lookup and (getattr(column, "default_value", None) or 0) < column.num_buckets:
             return
         if isinstance(key := next(column.inputs()), str):

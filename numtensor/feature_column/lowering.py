@@ -49,10 +49,11 @@ class IdRule(Protocol):
     def __call__(self, lowering: "Lowering", source: "Source") -> Operand: ...
 
 
-class WrongKindError(DTypeError):
-    """Text where numbers are needed, or the reverse. A column that is all gaps is excused."""
+class UnfitInputError(DTypeError):
+    """An input is not of the kind that a column needs. A `replacement` holds the same values in a form that may be."""
 
     source: "Source"
+    replacement: Feature | None
 
 
 class Source:
@@ -85,10 +86,15 @@ class Source:
         index, key = self.index, self.key  # Not self: a program must not keep its first batch alive.
         return lambda at, features: kind(f"Column {key!r} holds {features[index].value_at(at)!r}, {problem}")
 
-    def wrong_kind(self, problem: str, example: Any = None) -> WrongKindError:
-        shown = example if example is not None or self.feature.all_missing else self.feature.example()
-        error = WrongKindError(f"Column {self.key!r} holds {shown!r}, {problem}")
-        error.source = self
+    def wrong_kind(self, problem: str, example: Any = None) -> UnfitInputError:
+        """Text where numbers are needed, or the reverse. A column of only gaps suits every use."""
+        if self.feature.all_missing:
+            return self.unfit(f"holds only gaps, {problem}", self.feature.as_missing(text=not self.layout.is_text))
+        return self.unfit(f"holds {self.feature.example() if example is None else example!r}, {problem}")
+
+    def unfit(self, problem: str, replacement: Feature | None = None) -> UnfitInputError:
+        error = UnfitInputError(f"Column {self.key!r} {problem}")
+        error.source, error.replacement = self, replacement
         return error
 
 

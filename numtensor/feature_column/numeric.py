@@ -45,7 +45,7 @@ class NumericColumn(DenseColumn):
     def _input(self) -> str | NumericInput:
         if self.normalizer_fn is None and self.width == 1:
             return self.key
-        return NumericInput(self.key, self.width, self._flat_defaults, self.normalizer_fn)
+        return NumericInput(self.key, self.shape, self._flat_defaults, self.normalizer_fn)
 
     def inputs(self) -> Iterator[str | DerivedInput]:
         yield self._input
@@ -176,7 +176,7 @@ def bucketized_column(source_column: NumericColumn, boundaries: Any) -> Bucketiz
 
     The result is also a categorical column, for crosses and embeddings.
     """
-    if not isinstance(source_column, NumericColumn) or len(source_column.shape) > 1:
+    if type(source_column) is not NumericColumn or len(source_column.shape) > 1:
         raise DTypeError(f"bucketized_column takes a numeric_column with a shape of one axis; got {source_column!r}.")
     subject, array = f"The boundaries of {source_column.key!r}", np.array(boundaries, object)
     bounds = tuple(map(_python_number, array.flat))

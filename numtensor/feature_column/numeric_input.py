@@ -1,34 +1,53 @@
 """Preparing a numeric column's input: rows of the right width, gaps filled, and the `normalizer_fn` applied."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
-from numtensor.feature_column.features import SPARSE, Feature, fetch, storage_of
+from numtensor.feature_column.features import RAGGED, SPARSE, Feature, fetch, storage_of
 from numtensor.feature_column.lowering import Source
 from numtensor.tensor import dtypes
 from numtensor.tensor.convert import exactly
-from numtensor.tensor.storage import Dense, Masked, Ragged, map_arrays, missing_mask, read_only, reshaped, with_gaps
+from numtensor.tensor.storage import (
+    Dense,
+    Masked,
+    Ragged,
+    map_arrays,
+    missing_mask,
+    read_only,
+    rearranged,
+    reshaped,
+    with_gaps,
+)
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.tensor import Tensor
 
 
-class NumericInput(NamedTuple):
+@dataclass(frozen=True)
+class NumericInput:
     key: str
-    width: int
+    shape: tuple[int, ...]
     defaults: tuple[float, ...] | None
-    normalizer: Callable[[Any], Any] | None
+    normalizer: Callable[[Any], Any] | None = field(hash=False)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
 
     def derive(self, batch: Any) -> Any:
         data = storage_of(self.key, fetch(batch, self.key))
         if isinstance(data, Ragged):
-            data = _even_rows(self.key, data, self.width)
+            rows = _even_rows(self.key, data, self.width)
+            data = reshaped(rows, (rows.shape[0], *self.shape))
         if isinstance(data, Strings | np.ndarray | Masked) and data.shape[1:] == () != data.shape:
             data = reshaped(data, (*data.shape, 1))
-        if (isinstance(data, Strings) or data.shape[1:] == (1,) != (self.width,)) and missing_mask(data).all():
-            data = np.full((data.shape[0], self.width), np.nan)
+        misshapen = isinstance(data, np.ndarray | Masked) and math.prod(data.shape[1:]) != self.width
+        if data.shape and (misshapen or isinstance(data, Strings)) and missing_mask(data).all():
+            data = np.full((data.shape[0], *self.shape), np.nan)
         if self.normalizer is None or not isinstance(data, np.ndarray | Masked) or not data.shape:
             return data
         return self._normalized(self._filled(data), self.normalizer)
@@ -48,7 +67,14 @@ class NumericInput(NamedTuple):
     def _normalized(self, data: Dense, normalizer: Callable[[Any], Any]) -> Any:
         """Try the column's own dtype, then the floats that the function may have been written for."""
         failure: Exception | None = None
-        for dtype in dict.fromkeys([dtypes.as_dtype(data.dtype), dtypes.float64, dtypes.float32]):
+        own = dtypes.as_dtype(data.dtype)
+        # Everyday arithmetic, such as subtracting a mean, would wrap around in a narrow or unsigned integer.
+        wraps = (
+            own.is_integer
+            and (own.size < 4 or own.is_unsigned)
+            and np.all(np.asarray(getattr(data, "values", data)) < 2**63)
+        )
+        for dtype in dict.fromkeys([dtypes.int64 if wraps else own, own, dtypes.float64, dtypes.float32]):
             try:
                 result = normalizer(Tensor(map_arrays(exactly(data, dtype), read_only)))
             except Exception as error:
@@ -76,9 +102,15 @@ class NumericInput(NamedTuple):
                 "makes gaps of words, or use a categorical column.",
                 _first_word(source.feature),
             )
+        if source.layout.row == RAGGED:
+            values, splits = source.feature.values, source.feature.splits
+            assert splits is not None
+            raise source.unfit("has lists.", Feature(source.key, _even_rows(source.key, Ragged(values, splits), width)))
+        if source.width == 0:
+            raise source.unfit("has empty lists.", Feature(source.key, np.full((source.feature.rows, width), np.nan)))
         if source.width != width and source.feature.rows:
             row = source.layout.row
-            found = "a SparseTensor" if row == SPARSE else "lists" if source.width is None else f"rows of shape {row}"
+            found = "a SparseTensor" if row == SPARSE else f"rows of shape {row}"
             raise InvalidArgumentError(
                 f"Column {source.key!r} has {found}, but its numeric_column takes {width} dense value(s) in each row. "
                 "Give the column the shape of its rows."
@@ -100,8 +132,12 @@ def _even_rows(key: str, data: Ragged, width: int) -> Dense:
             "Pad or cut the lists, or give the column their shape."
         )
     given = reshaped(flat, (int(np.count_nonzero(counts)), width))
-    if counts.all() or isinstance(given, Strings):
+    if counts.all():
         return given
+    if isinstance(given, Strings):
+        return rearranged(
+            given, lambda codes: np.vstack([codes, np.full(width, -1)])[np.where(counts, np.cumsum(counts > 0) - 1, -1)]
+        )
     values, valid = np.zeros((len(counts), width), given.dtype), np.zeros((len(counts), width), bool)
     values[counts > 0], valid[counts > 0] = given.values if isinstance(given, Masked) else given, ~missing_mask(given)
     return with_gaps(values, valid)

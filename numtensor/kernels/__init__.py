@@ -4,27 +4,37 @@ import importlib
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "chains",
     "compiling",
     "driver",
+    "folding",
+    "gathering",
     "id_steps",
     "input_steps",
     "output_steps",
     "python_strings",
     "rules",
+    "sampling",
     "shuffling",
+    "text",
     "vocabulary",
 ]
 
 if TYPE_CHECKING:
     from numtensor.kernels import (
+        chains,
         compiling,
         driver,
+        folding,
+        gathering,
         id_steps,
         input_steps,
         output_steps,
         python_strings,
         rules,
+        sampling,
         shuffling,
+        text,
         vocabulary,
     )
 else:

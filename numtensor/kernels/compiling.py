@@ -32,6 +32,8 @@ UInt64s = Annotated[Any, types.uint64]
 Floats = Annotated[Any, types.float32]
 Texts = Annotated[Any, types.CPointer(types.uint8)]
 Values = Annotated[Any, None]  # Of the dtype that the step is specialised for.
+Inputs = Annotated[Any, "read"]  # A kernel is compiled for each set of dtypes that these two come in.
+Outputs = Annotated[Any, "written"]
 UInt64 = Any
 
 # Kernels allocate nothing and never raise, so they need neither reference counts nor division checks.
@@ -51,21 +53,45 @@ def scalar(function: Function) -> Function:
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
+def approximation(function: Function) -> Function:
+    """A `scalar` whose products and sums may be fused, which changes their last bit."""
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, fastmath={"contract"}, **_OPTIONS)(function)
+
+
 class Kernel:
     """A function of 1-D contiguous arrays and integers that runs without the GIL."""
 
     _releases_gil = True
 
-    def __init__(self, body: Callable[..., Any]) -> None:
-        self._body = body
+    def __init__(self, body: Callable[..., Any], variant: str = "") -> None:
+        self._body, self._variant = body, variant
+        kinds = body.__annotations__
+        self._generic = [
+            at for at, name in enumerate(inspect.signature(body).parameters) if kinds[name] in (Inputs, Outputs)
+        ]
+        self._compiled: dict[tuple[np.dtype[Any], ...], Callable[..., Any]] = {}
 
-    @functools.cached_property
-    def compiled(self) -> Callable[..., Any]:
-        signature = _parameter_types(self._body, lambda element: element[::1])
-        return _compile(numba.njit, self._body, signature, nogil=self._releases_gil, no_cfunc_wrapper=True)
+    def specialised(self, variant: str, **names: Any) -> "Kernel":
+        """The same loop, with other functions behind these global names."""
+        body = FunctionType(self._body.__code__, self._body.__globals__ | names)
+        body.__annotations__ = self._body.__annotations__
+        return Kernel(body, variant)
+
+    def compiled(self, *dtypes: np.dtype[Any]) -> Callable[..., Any]:
+        """The machine code for `Inputs` and `Outputs` of these dtypes."""
+        if dtypes not in self._compiled:
+            given = iter(dtypes)
+            signature = _parameter_types(
+                self._body,
+                lambda kind: _array_type(next(given), kind == "read") if isinstance(kind, str) else kind[::1],
+            )
+            variant = "_".join([self._variant, *map(str, dtypes)])
+            options = {"nogil": self._releases_gil, "no_cfunc_wrapper": True}
+            self._compiled[dtypes] = _compile(numba.njit, self._body, signature, variant, **options)
+        return self._compiled[dtypes]
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(*arguments)
+        return self.compiled(*[arguments[at].dtype for at in self._generic])(*arguments)
 
 
 class KernelWithGil(Kernel):
@@ -91,6 +117,26 @@ class Step:
             compiled = _compile(numba.cfunc, self._body, types.int64(*parameters), variant=str(dtype))
             self._compiled.setdefault(dtype, compiled)  # Another thread may be using its own copy already.
         return self._compiled[dtype].address
+
+
+def compile_source(
+    source: str,
+    name: str,
+    names: dict[str, Any],
+    variant: str,
+    integers: int,
+    output: np.dtype[Any],
+    inputs: list[np.dtype[Any]],
+) -> Callable[..., Any]:
+    """A kernel from generated source, whose parameters are integers, an output and inputs. `variant` identifies it."""
+    namespace = {**names, "__name__": __name__}
+    exec(compile(source, __file__, "exec"), namespace)  # Numba only caches a function that names a real file.
+    signature = (*[types.int64] * integers, _array_type(output, False), *(_array_type(dtype, True) for dtype in inputs))
+    return _compile(numba.njit, namespace[name], signature, variant, nogil=True, no_cfunc_wrapper=True)
+
+
+def _array_type(dtype: np.dtype[Any], readonly: bool) -> Any:
+    return types.Array(numba.from_dtype(dtype), 1, "C", readonly=readonly)
 
 
 def pickle_by_value(value: object) -> bytes:

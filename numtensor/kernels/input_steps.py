@@ -121,14 +121,19 @@ def recall_ids(rows: int, splits: Int64s, codes: Values, known: Int64s, ids: Int
 def read_weights(
     rows: int, splits: Int64s, ids: Int64s, own_splits: Int64s, values: Values, valid: Bytes, gaps: int, weights: Floats
 ) -> int:
-    """Give the j-th id of each row its j-th weight. Beyond the shorter of the two, only padding is allowed."""
+    """Give the j-th id of each row its j-th weight. Beyond the shorter of the two, only padding is allowed.
+
+    A row without any weight, such as a missing list, gives each of its ids a missing one.
+    """
     for row in range(rows):
         first_id, id_count = splits[row] - splits[0], splits[row + 1] - splits[row]
         first, count = own_splits[row], own_splits[row + 1] - own_splits[row]
+        any_weight = False
         for j in range(max(id_count, count)):
             weight = values[first + j] if j < count and not (gaps and not valid[first + j]) else math.nan
+            any_weight |= not math.isnan(weight)
             if j < id_count:
-                if j >= count and ids[first_id + j] != MISSING:
+                if j >= count and any_weight and ids[first_id + j] != MISSING:
                     return first + 1
                 weights[first_id + j] = weight
             elif abs(weight) > 0:

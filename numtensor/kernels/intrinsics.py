@@ -136,7 +136,8 @@ def _prefetch(typing: Any, values: Any, index: Any) -> Any:
     """Start loading `values[index]` into the cache. Any address is allowed."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        place = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        first = _first_element(context, builder, values, arguments[0])
+        place = builder.bitcast(builder.gep(first, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         for_reading, every_level, of_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from numtensor.errors import ResourceExhaustedError
+from numtensor.kernels import threads
 
 INT64, FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 
@@ -18,6 +19,7 @@ _PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if ha
 # From this size on, malloc may return freed memory to the system, and faulting it in again for the next batch takes
 # longer than filling it. Arrow's allocator keeps it for a while.
 _POOLED_BYTES = 1 << 16
+_THREADED_COPY_BYTES = 1 << 22
 
 
 def step_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -48,5 +50,22 @@ def copy_of(array: NDArray[Any]) -> NDArray[Any]:
     if array.nbytes < _POOLED_BYTES:
         return array.copy()
     copy = allocate(array.shape, array.dtype)
-    copy[...] = array
+    copy_into(copy, array)
     return copy
+
+
+def contiguous(array: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if it is C-contiguous, or else a copy."""
+    return array if array.flags.c_contiguous else copy_of(array)
+
+
+def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """`target[...] = source` for equal shapes, on all threads if it is large."""
+    if target.nbytes < _THREADED_COPY_BYTES:
+        target[...] = source
+        return
+    axis = next((axis for axis, size in enumerate(target.shape) if size >= 8), 0)
+    target, source = target.swapaxes(0, axis), source.swapaxes(0, axis)
+    threads.in_parts(
+        lambda start, stop: np.copyto(target[start:stop], source[start:stop]), len(target), target.nbytes / 12
+    )

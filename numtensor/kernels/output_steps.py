@@ -135,6 +135,14 @@ def weigh_embeddings(
     return DONE
 
 
+@Step
+def divide_factors(rows: int, splits: Int64s, factors: Floats, divisors: Floats) -> int:
+    for row in range(rows):
+        for i in range(splits[row] - splits[0], splits[row + 1] - splits[0]):
+            factors[i] = factors[i] / divisors[row] if divisors[row] else 0
+    return DONE
+
+
 def _lane_combiner(lanes: int) -> Callable[..., None]:
     @scalar
     def combine(

@@ -1,5 +1,6 @@
 """Assembling steps into a program, and running it on one thread or many."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -80,19 +81,15 @@ class Program:
         self._table = np.array([word for _, words, _ in self._steps for word in words], np.int64)
         self._tile = min(512, max(32, (1 << 19) // max(output_bytes, 1)))
         self._nanoseconds_per_row = len(self._steps) * (8 if self.multi_valued else 1.5) + output_bytes / 64
-        self._header_words, self._run_steps = kernels.driver.HEADER_WORDS, kernels.driver.run_steps.compiled
+        self._header_words, self._run_steps = kernels.driver.HEADER_WORDS, kernels.driver.run_steps.compiled()
 
     def run(self, bound: list[int], rows: int, context: Any = None, *, serial: bool = False) -> None:
         """Run over `rows` rows. The caller keeps alive whatever `bound` points at."""
         words = np.fromiter(bound, INT64, len(bound))
-        nanoseconds = rows * self._nanoseconds_per_row
-        if serial or not threads.worth_splitting(nanoseconds):
-            self._run_rows(words, 0, rows, context)
-        else:
-            parts = threads.row_ranges(rows, nanoseconds)
-            threads.parallel_map(lambda part: self._run_rows(words, part.start, part.stop, context), parts)
+        nanoseconds = 0 if serial else rows * self._nanoseconds_per_row
+        threads.in_parts(functools.partial(self._run_rows, words, context), rows, nanoseconds)
 
-    def _run_rows(self, bound: NDArray[np.int64], start: int, stop: int, context: Any) -> None:
+    def _run_rows(self, bound: NDArray[np.int64], context: Any, start: int, stop: int) -> None:
         tile = min(self._tile, stop - start)
         room = _MULTI_VALUED_ROOM if self.multi_valued else tile
         while True:

@@ -2,18 +2,8 @@
 
 from numpy import int64, uint64
 
-from numtensor.kernels.compiling import Int64s, Kernel, UInt64, scalar
-
-_GOLDEN = uint64(0x9E3779B97F4A7C15)
-
-
-@scalar
-def random_bits(key: int, counter: int) -> UInt64:
-    """Output number `counter` of the SplitMix64 generator seeded with `key`."""
-    bits = uint64(key) + uint64(counter + 1) * _GOLDEN
-    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> uint64(31))
+from numtensor.kernels.compiling import Inputs, Int64s, Kernel
+from numtensor.kernels.sampling import random_bits
 
 
 @Kernel
@@ -30,3 +20,14 @@ def draw(buffer: Int64s, held: int, arrivals: Int64s, width: int, key: int, draw
             out[uint64(i * width + k)] = buffer[uint64(place + k)]
             buffer[uint64(place + k)] = arrivals[uint64(i * width + k)] if arrived else buffer[uint64(held * width + k)]
     return held
+
+
+@Kernel
+def permute(keys: Inputs, count: int, out: Int64s) -> None:
+    """For each key, the numbers below `count` in a uniformly random order."""
+    for row in range(len(keys)):
+        first = row * count
+        for i in range(count):
+            other = first + int64(random_bits(keys[row], i) % uint64(i + 1))
+            out[first + i] = out[other]
+            out[other] = i

@@ -37,11 +37,13 @@ def worth_splitting(nanoseconds: float) -> bool:
     return nanoseconds >= 2 * _TASK_NANOSECONDS
 
 
-def row_ranges(rows: int, nanoseconds: float) -> list[range]:
-    """Cut `rows` rows, which take about `nanoseconds` in all, into tasks."""
+def in_parts(function: Callable[[int, int], Result], rows: int, nanoseconds: float) -> list[Result]:
+    """Call `function(start, stop)` on ranges that cover `rows` rows, which take about `nanoseconds` in all."""
+    if not worth_splitting(nanoseconds):
+        return [function(0, rows)]
     tasks = min(nanoseconds // _TASK_NANOSECONDS, config.get_num_threads() * _TASKS_PER_THREAD)
     size = max(1, -(-rows // int(max(1, tasks, nanoseconds // _LONGEST_TASK_NANOSECONDS))))
-    return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
+    return parallel_map(lambda start: function(start, min(start + size, rows)), range(0, rows, size))
 
 
 def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

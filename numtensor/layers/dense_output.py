@@ -23,8 +23,8 @@ SLAB_ROWS = 1 << 15
 _ADVICE = "Use layer.sparse(batch), an embedding_column in place of wide indicators, or smaller batches."
 
 
-def encode_dense(encoder: Encoder, batch: Any, width: int) -> Array:
-    values = encoder.fetch(batch)
+def encode_dense(encoder: Encoder, batch: Any) -> Array:
+    values, width = encoder.fetch(batch), encoder.width
     if _is_long(values[0]):
         values = list(map(_sliceable, encoder.keys, values))
         sliceable = all(value.shape and not isinstance(value, Sparse) for value in values)

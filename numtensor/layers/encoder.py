@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from numtensor.errors import InvalidArgumentError
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.features import Feature, fetch
-from numtensor.feature_column.lowering import Lowering, WrongKindError
+from numtensor.feature_column.lowering import Lowering, UnfitInputError
 from numtensor.kernels.program import Program
 from numtensor.layers.vocabulary_watch import VocabularyWatch
 from numtensor.tensor.storage import Array
@@ -21,6 +21,7 @@ Writer = Callable[[Lowering, Sequence[DenseColumn]], int]
 class _Lowered(NamedTuple):
     program: Program
     late: list[Callable[[Sequence[Feature]], Array]]
+    key_kinds: dict[str, str]
 
 
 class Encoder:
@@ -34,6 +35,9 @@ class Encoder:
         self.key_kinds = key_kinds
         self.inputs = list(dict.fromkeys(name for column in columns for name in column.inputs()))
         self.keys = [name if isinstance(name, str) else name.key for name in self.inputs]
+        self.batch_keys = list(dict.fromkeys(self.keys))
+        self.variables = list({id(table): table for table in tables.values()}.values())
+        self.width = sum(column.width for column in columns)
         self._plain = self.inputs == self.keys
         self._programs: dict[tuple[Any, ...], _Lowered] = {}
         self._watches: dict[Any, VocabularyWatch] = {}
@@ -69,14 +73,18 @@ class Encoder:
         if not features[0].rows:
             return
         lowered = self._programs.get((write, *[feature.layout for feature in features]))
-        if lowered is None:
+        if new := lowered is None:
             lowered, features = self._lower(write, features)
+        assert lowered is not None
         late = [get(features) for get in lowered.late]
         bound = [0, *outputs]
         for feature in features:
             bound += feature.words
         bound += [-id(array) for array in late]
         lowered.program.run(bound, features[0].rows, features)
+        if new and self._fix_key_kinds(lowered.key_kinds, features):
+            kept = self._programs if len(self._programs) < _MOST_PROGRAMS else {}
+            self._programs = {**kept, (write, *[feature.layout for feature in features]): lowered}
 
     def warn_of_vocabularies(self, features: list[Feature]) -> None:
         """Call once a batch is done, with the features of all or part of it."""
@@ -84,31 +92,27 @@ class Encoder:
             self._watching = [watch for watch in self._watching if watch.check(features)]
 
     def _lower(self, write: Writer, features: list[Feature]) -> tuple[_Lowered, list[Feature]]:
-        """A column of only gaps suits every use, so it is replaced by gaps of the kind that its use needs."""
+        """An input that cannot be read as it is may offer a replacement, as one of only gaps does."""
         features, replaced = list(features), set()
         while (layouts := (write, *[feature.layout for feature in features])) not in self._programs:
             lowering = Lowering(self.inputs, features, self)
             try:
                 lowering.program.finish(write(lowering, self.columns))
-            except WrongKindError as error:
-                index, feature = error.source.index, error.source.feature
-                if index in replaced or not feature.all_missing:
+                return _Lowered(lowering.program, lowering.late, lowering.key_kinds), features
+            except UnfitInputError as error:
+                index = error.source.index
+                if error.replacement is None or (index, error.replacement.layout) in replaced:
                     raise
-                features[index] = feature.as_missing(text=not error.source.layout.is_text)
-                replaced.add(index)
-                continue
-            lowered = _Lowered(lowering.program, lowering.late)
-            if self._fix_key_kinds(lowering):
-                self._programs = {**(self._programs if len(self._programs) < _MOST_PROGRAMS else {}), layouts: lowered}
-            return lowered, features
+                features[index] = error.replacement
+                replaced.add((index, error.replacement.layout))
         return self._programs[layouts], features
 
-    def _fix_key_kinds(self, lowering: Lowering) -> bool:
+    def _fix_key_kinds(self, kinds: dict[str, str], features: list[Feature]) -> bool:
         """Fix the kind of each raw cross key that has shown a value, and tell whether all have."""
-        for key, kind in lowering.key_kinds.items():
-            if key not in self.key_kinds and not lowering.source(key).feature.all_missing:
+        for key, kind in kinds.items():
+            if key not in self.key_kinds and not features[self.inputs.index(key)].all_missing:
                 self.key_kinds[key] = kind
-        return all(self.key_kinds.get(key) == kind for key, kind in lowering.key_kinds.items())
+        return all(self.key_kinds.get(key) == kind for key, kind in kinds.items())
 
     def watch_vocabulary(self, column: Any, source_index: int) -> Array | None:
         """Where a step should count the column's matches, if that is still of interest."""

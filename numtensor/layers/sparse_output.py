@@ -1,51 +1,100 @@
-"""Encoding a batch as a SciPy CSR array, in memory proportional to its entries."""
+"""Encoding a batch as the entries of a sparse matrix, in memory proportional to their number."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from numtensor import kernels
 from numtensor.feature_column.base import DenseColumn
+from numtensor.feature_column.dense import EmbeddingColumn
 from numtensor.feature_column.lowering import Lowering
 from numtensor.kernels.memory import FLOAT32, INT64, address_of, allocate
 from numtensor.kernels.program import POSITIONS, Operand
 from numtensor.layers.encoder import Encoder
-from numtensor.tensor.storage import splits_of
+from numtensor.tensor.recording import refuse_tracing
+from numtensor.tensor.storage import Array, Sparse, splits_of
 
 _INT32 = np.dtype(np.int32)
 _PER_ROW, _COLUMNS, _DATA = Operand(1, per_row=8), Operand(2), Operand(3)
 
 
-def encode_sparse(encoder: Encoder, batch: Any, width: int) -> Any:
-    """Count each row's entries, then fill them in."""
+def encode_sparse(encoder: Encoder, batch: Any) -> Any:
+    """The layer's output as a SciPy CSR array."""
     try:
         from scipy.sparse import csr_array
     except ImportError:
         raise ImportError("DenseFeatures.sparse needs SciPy. Install numtensor's `sparse` extra, or scipy.") from None
 
-    features = encoder.read(encoder.fetch(batch))
-    counts = np.full(features[0].rows, sum(c.width if c.counted is None else 1 for c in encoder.columns), np.int64)
-    if any(feature.layout[-1] not in ((), (1,)) for feature in features):
-        encoder.run(_count_further_entries, features, (address_of(counts), 0, 0))
-    splits = splits_of(counts)
-    entries = int(splits[-1])
-    index_type, write = (_INT32, _append_narrow) if max(width, entries) < 2**31 else (INT64, _append_wide)
-    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.") for t in (index_type, FLOAT32))
-    ends = splits[:-1].copy()
-    encoder.run(write, features, (address_of(ends), address_of(columns), address_of(data)))
-    encoder.warn_of_vocabularies(features)
-    result = csr_array((data, columns, splits.astype(index_type)), shape=(len(counts), width))
+    refuse_tracing("makes a SciPy array")
+    data, columns, splits = _entries(encoder, batch, None, encoder.width)
+    result = csr_array((data, columns, splits.astype(columns.dtype)), shape=(len(splits) - 1, encoder.width))
     result.sum_duplicates()
     result.eliminate_zeros()
     return result
 
 
-def _count_further_entries(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
-    for column in columns:
-        if column.counted is not None and (splits := lowering.ids(column.counted).splits) != POSITIONS:
-            lowering.add(kernels.output_steps.count_further_entries, writes=True, splits=splits, counts=_PER_ROW)
-    return 8
+def embedding_factors(encoder: Encoder, batch: Any, name: str) -> Sparse:
+    """For an embedding column, what each row's output takes of each row of the table, before any `max_norm`."""
+    column: Any = next(column for column in encoder.columns if column.name == name)
+    buckets = column.categorical_column.num_buckets
+    factors, ids, splits = _entries(encoder, batch, column, buckets)
+    used = np.flatnonzero(factors)
+    rows = np.arange(len(splits) - 1).repeat(np.diff(splits))
+    return Sparse(np.column_stack([rows[used], ids[used]]), factors[used], (len(splits) - 1, buckets))
+
+
+def _entries(encoder: Encoder, batch: Any, embedding: EmbeddingColumn | None, width: int) -> tuple[Array, Array, Array]:
+    """Count each row's entries, then fill them in: those of the whole output, or the factors of one `embedding`."""
+    features = encoder.read(encoder.fetch(batch))
+    usual = 1 if embedding else sum(column.width if column.counted is None else 1 for column in encoder.columns)
+    counts = np.full(features[0].rows, usual, np.int64)
+    if any(feature.layout[-1] not in ((), (1,)) for feature in features):
+        encoder.run(_CountFurther(embedding), features, (address_of(counts), 0, 0))
+    splits = splits_of(counts)
+    entries = int(splits[-1])
+    index_type = _INT32 if max(width, entries) < 2**31 else INT64
+    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.") for t in (index_type, FLOAT32))
+    ends = splits[:-1].copy()
+    encoder.run(_Append(embedding, index_type), features, (address_of(ends), address_of(columns), address_of(data)))
+    encoder.warn_of_vocabularies(features)
+    return data, columns, splits
+
+
+@dataclass(frozen=True)
+class _CountFurther:
+    embedding: EmbeddingColumn | None
+
+    def __call__(self, lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
+        for counted in (
+            [self.embedding.categorical_column] if self.embedding else [column.counted for column in columns]
+        ):
+            if counted is not None and (splits := lowering.ids(counted).splits) != POSITIONS:
+                lowering.add(kernels.output_steps.count_further_entries, writes=True, splits=splits, counts=_PER_ROW)
+        return 8
+
+
+@dataclass(frozen=True)
+class _Append:
+    embedding: EmbeddingColumn | None
+    index_type: np.dtype[Any]
+
+    def __call__(self, lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
+        if self.embedding is None:
+            return _append(lowering, columns, self.index_type)
+        ids, buffers = lowering.ids(self.embedding.categorical_column), self.embedding.lower_factors(lowering, 0, None)
+        lowering.add(kernels.output_steps.divide_factors, splits=ids.splits, **buffers)
+        operands: dict[str, Any] = ids._replace(weights=buffers["factors"]).operands() | {
+            "ends": _PER_ROW,
+            "columns": _COLUMNS,
+            "data": _DATA,
+        }
+        buckets = self.embedding.categorical_column.num_buckets
+        lowering.add(
+            kernels.output_steps.append_ids, self.index_type, writes=True, buckets=buckets, offset=0, **operands
+        )
+        return 4 + self.index_type.itemsize
 
 
 def _append(lowering: Lowering, columns: Sequence[DenseColumn], index_type: np.dtype[Any]) -> int:
@@ -63,11 +112,3 @@ def _append(lowering: Lowering, columns: Sequence[DenseColumn], index_type: np.d
         offset += column.width
         entries += column.width if column.counted is None else 1
     return entries * (4 + index_type.itemsize)
-
-
-def _append_narrow(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
-    return _append(lowering, columns, _INT32)
-
-
-def _append_wide(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
-    return _append(lowering, columns, INT64)

@@ -1,5 +1,29 @@
-"""Operations on tensors. Importing this package gives Python's operators their meaning."""
+"""Operations on tensors. Importing this package gives Python's operators, and the tensors' methods, their meaning.
 
-from numtensor.ops import casting, elementwise, indexing
+Gradient rules and composed ops reach each other through this package, at the time of the call.
+"""
 
-__all__ = ["casting", "elementwise", "indexing"]
+from numtensor.ops import (
+    arguments,
+    arithmetic,
+    casting,
+    indexing,
+    partitions,
+    ragged,
+    reductions,
+    shapes,
+    sparse,
+    strings,
+    variables,
+)
+from numtensor.ops.arithmetic import *
+from numtensor.ops.callbacks import *
+from numtensor.ops.casting import *
+from numtensor.ops.creation import *
+from numtensor.ops.indexing import *
+from numtensor.ops.linear import *
+from numtensor.ops.logic import *
+from numtensor.ops.ordering import *
+from numtensor.ops.reductions import *
+from numtensor.ops.shapes import *
+from numtensor.ops.statistics import *

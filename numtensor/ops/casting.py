@@ -4,36 +4,41 @@ from typing import Any
 
 import numpy as np
 
+from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
-from numtensor.tensor import dtypes
-from numtensor.tensor.convert import borrowed_storage, fits_integer
+from numtensor.ops.arguments import borrowed, operand
+from numtensor.ops.elementwise import Elementwise
+from numtensor.tensor import dtypes, recording
+from numtensor.tensor.convert import borrowed_storage, fits_integer, holds_tensors
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.op import Op, apply
+from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import wrap
-from numtensor.tensor.storage import Dense, Masked, Ragged, Sparse, with_gaps
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.sparse import SparseTensor
+from numtensor.tensor.storage import Array, map_arrays
 from numtensor.tensor.tensor import Stored, Tensor
 
+__all__ = ["cast", "saturate_cast"]
 
-def _cast(data: Dense, dtype: DType) -> Dense:
-    if isinstance(data, Strings) and dtype is dtypes.string:
-        return data
-    if isinstance(data, Strings) or dtype is dtypes.string:
-        raise DTypeError(
-            f"cast does not turn {dtypes.as_dtype(data.dtype).name} into {dtype.name}. "
-            "Convert the column first, with pd.to_numeric or .astype(str)."
+
+def _cast(values: Array, dtype: DType) -> Array:
+    if dtype.is_integer and values.dtype.kind == "f" and not (fits := fits_integer(values, dtype)).all():
+        raise InvalidArgumentError(
+            f"{values[~fits][0]} has no {dtype.name} value. Fill NaN first, and use nt.saturate_cast to clip."
         )
-    values = data.values if isinstance(data, Masked) else data
-    if values.dtype.kind == "f" and dtype.is_integer and not (fits := fits_integer(values, dtype)).all():
-        raise InvalidArgumentError(f"{values[~fits][0]} has no {dtype.name} value. Fill or clip it before the cast.")
-    with np.errstate(over="ignore"):
-        result = values.astype(dtype.dtype)
-    return with_gaps(result, data.valid) if isinstance(data, Masked) else result
+    return values.astype(dtype.dtype)
 
 
-CAST = Op("cast", _cast)
+CAST = Elementwise("cast", _cast, "biuf", lambda g, y, x: cast(g, x.dtype), result=lambda _, dtype: dtype.dtype)
 
 
+def _unrounded(x: Any) -> Any:
+    """Python's numbers at their full 64 bits."""
+    if isinstance(x, Stored | np.ndarray) or (recording.recorders and holds_tensors(x)):
+        return borrowed(x)
+    return wrap(map_arrays(borrowed_storage(x), np.array))
+
+
+@operator
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """Convert to another numeric or boolean dtype. Ragged and sparse tensors keep their structure.
 
@@ -41,11 +46,28 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     in a float, and stays a gap otherwise.
     """
     dtype = dtypes.as_dtype(dtype)
-    if isinstance(x, Stored) and x.dtype is dtype:
-        return wrap(x._data)
-    data = borrowed_storage(x)
-    if isinstance(data, Ragged):
-        return wrap(data.with_flat(cast(Tensor(data.flat), dtype)._data))
-    if isinstance(data, Sparse):
-        return wrap(Sparse(data.indices, cast(Tensor(data.values), dtype)._data, data.shape))
-    return apply(CAST, Tensor(data), dtype=dtype)
+    if type(x) is SparseTensor:
+        return x.with_values(cast(x.values, dtype))
+    tensor = x if type(x) is Tensor else _unrounded(x)
+    if (own := tensor.dtype) is dtype:
+        return operand(x) if isinstance(x, np.ndarray) else tensor
+    if own is dtypes.string or dtype is dtypes.string:
+        way = "nt.strings.to_number" if own is dtypes.string else "nt.strings.as_string"
+        raise DTypeError(f"cast does not turn {own.name} into {dtype.name}. Use {way}.")
+    return CAST(tensor, dtype=dtype)
+
+
+def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
+    """Like `cast`, but a value beyond the range of `dtype` becomes its nearest end."""
+    x, dtype = _unrounded(value), dtypes.as_dtype(dtype)
+    if not (x.dtype.is_numeric and dtype.is_numeric) or np.can_cast(x.dtype.dtype, dtype.dtype):
+        return cast(value, dtype)
+    low, high = max(int(x.dtype.min), int(dtype.min)), min(int(x.dtype.max), int(dtype.max))
+    if not x.dtype.is_floating or dtype.is_floating:
+        return cast(ops.clip_by_value(x, low, high), dtype)
+    reached = x.dtype.as_numpy_dtype(high)
+    if int(reached) > high:  # The integer's maximum was rounded up, out of its range.
+        reached = np.nextafter(reached, reached.dtype.type(0))
+    result = cast(ops.clip_by_value(x, low, reached), dtype)
+    result = result if int(reached) == dtype.max else ops.where(x > reached, dtype.max, result)
+    return result if low == dtype.min else ops.where(x < low, dtype.min, result)

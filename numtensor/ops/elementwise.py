@@ -1,110 +1,180 @@
-"""Arithmetic and comparisons, with TensorFlow's dtype rules: operands share one dtype, and nothing is promoted."""
+"""The kind of op that maps values to values: how one runs alone, and how several run as one loop."""
 
+import enum
 import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numtensor.errors import DTypeError, InvalidArgumentError
-from numtensor.tensor.convert import convert_to_tensor
+from numtensor import ops
+from numtensor.errors import DTypeError
+from numtensor.kernels.broadcasting import LARGE, Link, run_chain, run_numpy
+from numtensor.ops import batching
+from numtensor.ops.arguments import borrowed, broadcast_shape, of_one_dtype
 from numtensor.tensor.dtypes import BY_NUMPY
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
+from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import Array, Dense, Masked, missing_mask, with_gaps
 from numtensor.tensor.strings import Strings
-from numtensor.tensor.tensor import Tensor, TensorLike
+from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Tensor
 
-_NUMBERS, _SIGNED, _FLOATS, _ANYTHING = "iuf", "if", "f", "biufO"
-
-
-def _elementwise(name: str, compute: Callable[..., Array], kinds: str) -> Op:
-    def evaluate(*inputs: Dense) -> Dense:
-        names = [BY_NUMPY[data.dtype].name for data in inputs]
-        if len(set(names)) > 1 or inputs[0].dtype.kind not in kinds:
-            raise DTypeError(f"{name} is not defined for {' and '.join(names)}. Convert with nt.cast first.")
-        try:
-            shape = np.broadcast_shapes(*[data.shape for data in inputs])
-        except ValueError:
-            shapes = " and ".join(str(data.shape) for data in inputs)
-            raise InvalidArgumentError(f"{name} cannot broadcast the shapes {shapes}.") from None
-        with np.errstate(all="ignore"):
-            result = np.asarray(compute(*map(_filled, inputs)))
-        gaps = [missing_mask(data) for data in inputs if not isinstance(data, np.ndarray)]
-        return with_gaps(result, np.broadcast_to(~functools.reduce(np.logical_or, gaps), shape)) if gaps else result
-
-    return Op(name, evaluate)
+BOOL = np.dtype(bool)
+NUMBERS, SIGNED, FLOATS, BITS, ANYTHING = "iuf", "if", "f", "biu", "biufO"
 
 
-def _filled(data: Dense) -> Array:
-    """Gaps become 1, which no op refuses."""
-    if isinstance(data, Masked):
-        return np.where(data.valid, data.values, data.dtype.type(1))
-    return data.to_objects() if isinstance(data, Strings) else data
+class Large(enum.Enum):
+    """What computes an op on a large array."""
+
+    KERNEL = enum.auto()
+    NUMPY_IF_ALONE = enum.auto()  # NumPy is as quick, and then the result does not depend on the size.
+    NUMPY = enum.auto()  # The scalar rule cannot be vectorised, so it would slow a whole chain down.
 
 
-def _nonzero(divisor: Array) -> Array:
-    if divisor.dtype.kind != "f" and not divisor.all():
-        raise InvalidArgumentError("Integer division by zero.")
-    return divisor
+class Elementwise(Op):
+    """An op with a scalar rule of the same name in `kernels/scalars.py`. Its operands share one dtype.
+
+    Args:
+        numpy: The same rule for small arrays. It raises the op's errors.
+        kinds: The NumPy kinds of dtype that it takes.
+        gradients: For each input, a function of the result's gradient, the result and the inputs.
+        result: The result's dtype from the operands' dtype, if it differs.
+        text: The rule for strings.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        numpy: Callable[..., Any],
+        kinds: str,
+        *gradients: Callable[..., Any],
+        result: Callable[..., np.dtype[Any]] | None = None,
+        large: Large = Large.KERNEL,
+        text: Callable[..., Dense] | None = None,
+    ) -> None:
+        gradient = self._gradient if gradients else None
+        super().__init__(name, self._evaluate, self._infer, self._batch, gradient, per_value=True)
+        self.numpy, self.kinds, self.large = numpy, kinds, large
+        self._gradients, self._result, self._text = gradients, result, text
+
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]], **attributes: Any) -> np.dtype[Any]:
+        if len(set(dtypes)) > 1 or dtypes[0].kind not in self.kinds:
+            names = " and ".join(BY_NUMPY[dtype].name for dtype in dtypes)
+            raise DTypeError(f"{self.name} is not defined for {names}. Convert with nt.cast first.")
+        return dtypes[0] if self._result is None else self._result(dtypes[0], **attributes)
+
+    def has_kernel(self, dtypes: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> bool:
+        # Through float32, a float16 would be rounded twice.
+        return (
+            self.large is not Large.NUMPY and dtypes[-1].kind != "O" and not (result == "e" and dtypes[-1].itemsize > 4)
+        )
+
+    def _infer(self, *inputs: Any, **attributes: Any) -> Abstract:
+        dtype = self.result_dtype([data.dtype for data in inputs], **attributes)
+        return Abstract(broadcast_shape(self.name, *[data.shape for data in inputs]), dtype)
+
+    def _evaluate(self, *inputs: Any, **attributes: Any) -> Dense:
+        x, y = inputs[0], inputs[-1]
+        if (
+            type(x) is type(y) is np.ndarray
+            and len(inputs) < 3
+            and x.dtype == y.dtype
+            and x.dtype.kind in self.kinds
+            and (x.size if x.shape == y.shape else x.size * y.size) < LARGE
+        ):
+            return np.asarray(self.numpy(*inputs, **attributes))
+        dtypes = [data.dtype for data in inputs]
+        dtype = self.result_dtype(dtypes, **attributes)
+        if not all(type(data) is np.ndarray for data in inputs):
+            return self._with_gaps_or_text(inputs, attributes)
+        broadcast = np.broadcast(*inputs)
+        if broadcast.size < LARGE:
+            return np.asarray(self.numpy(*inputs, **attributes))
+        if self.large is Large.KERNEL and self.has_kernel(dtypes, dtype):
+            out = run_chain((Link(self.name, tuple(range(len(inputs))), dtype),), inputs, broadcast.shape)
+            if out is not None:
+                return out
+        return run_numpy(
+            functools.partial(self.numpy, **attributes) if attributes else self.numpy, inputs, broadcast.shape, dtype
+        )
+
+    def _with_gaps_or_text(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Dense:
+        if isinstance(inputs[0], Strings):
+            assert self._text is not None
+            return self._text(*inputs, **attributes)
+        # Gaps become 1, which no op refuses.
+        filled = [np.where(d.valid, d.values, d.dtype.type(1)) if isinstance(d, Masked) else d for d in inputs]
+        result: Any = self._evaluate(*filled, **attributes)
+        gaps = functools.reduce(np.logical_or, [missing_mask(data) for data in inputs if isinstance(data, Masked)])
+        return with_gaps(result, np.broadcast_to(~gaps, result.shape))
+
+    def _batch(self, *inputs: Dense, **attributes: Any) -> Dense:
+        return self._evaluate(*batching.aligned(inputs), **attributes)
+
+    def _gradient(self, index: int, g: Tensor, y: Tensor, *inputs: Tensor, **_: Any) -> Tensor:
+        return ops.shapes.sum_to(self._gradients[index](g, y, *inputs), inputs[index])
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Any:
+        """Apply the op to tensors, of which some may be ragged."""
+        if RaggedTensor in map(type, operands):
+            return ops.ragged.map_aligned(functools.partial(self, **attributes), operands)
+        return apply(self, *operands, **attributes)
 
 
-def _divide(x: Array, y: Array) -> Array:
-    return np.divide(x, y, dtype=x.dtype if x.dtype.kind == "f" else np.float32 if x.itemsize <= 2 else np.float64)
+def unary(op: Elementwise, meaning: str) -> Callable[..., Any]:
+    """The public function for an op of one operand."""
 
-
-def _floordiv(x: Array, y: Array) -> Array:
-    return np.floor(x / y) if x.dtype.kind == "f" else x // _nonzero(y)
-
-
-def _pow(x: Array, y: Array) -> Array:
-    if y.dtype.kind == "i" and (y < 0).any():
-        raise DTypeError("An integer cannot be raised to a negative power. Convert it to a float with nt.cast first.")
-    return np.power(x, y)
-
-
-def _unary(name: str, compute: Callable[..., Array], kinds: str, meaning: str) -> Callable[..., Tensor]:
-    op = _elementwise(name, compute, kinds)
-
-    def function(x: Any, name: str | None = None) -> Tensor:
-        return apply(op, convert_to_tensor(x))
+    def function(x: Any, name: str | None = None) -> Any:
+        return apply(op, x) if type(x) is Tensor else op(borrowed(x))
 
     return _published(function, op, meaning)
 
 
-def _binary(name: str, compute: Callable[..., Array], kinds: str, meaning: str) -> Callable[..., Tensor]:
-    op = _elementwise(name, compute, kinds)
+def binary(op: Elementwise, meaning: str) -> Callable[..., Any]:
+    """The public function for an op of two operands."""
 
-    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
-        if isinstance(y, TensorLike) and not isinstance(x, TensorLike):
-            x = convert_to_tensor(x, y.dtype)
-        x = convert_to_tensor(x)
-        return apply(op, x, convert_to_tensor(y, None if isinstance(y, TensorLike) else x.dtype))
+    def function(x: Any, y: Any, name: str | None = None) -> Any:
+        return apply(op, x, y) if type(x) is type(y) is Tensor else op(*of_one_dtype((x, y), borrowed))
 
     return _published(function, op, meaning)
 
 
-def _published(function: Callable[..., Tensor], op: Op, meaning: str) -> Callable[..., Tensor]:
+def _published(function: Callable[..., Any], op: Op, meaning: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = op.name
+    function.__module__ = "numtensor.ops"
     function.__doc__ = f"Elementwise {meaning}."
     return operator(function)
 
 
-add = _binary("add", np.add, _NUMBERS, "`x + y`")
-subtract = _binary("subtract", np.subtract, _NUMBERS, "`x - y`")
-multiply = _binary("multiply", np.multiply, _NUMBERS, "`x * y`")
-divide = _binary("divide", _divide, _NUMBERS, "`x / y`; integers give float32 up to 16 bits, and float64 above")
-floordiv = _binary("floordiv", _floordiv, _NUMBERS, "`x / y`, rounded down")
-floormod = _binary("floormod", lambda x, y: x % _nonzero(y), _NUMBERS, "remainder, with the sign of `y`")
-pow = _binary("pow", _pow, _NUMBERS, "`x ** y`")
-maximum = _binary("maximum", np.maximum, _NUMBERS, "larger of `x` and `y`")
-minimum = _binary("minimum", np.minimum, _NUMBERS, "smaller of `x` and `y`")
-equal = _binary("equal", np.equal, _ANYTHING, "`x == y`")
-not_equal = _binary("not_equal", np.not_equal, _ANYTHING, "`x != y`")
-less = _binary("less", np.less, _NUMBERS, "`x < y`")
-less_equal = _binary("less_equal", np.less_equal, _NUMBERS, "`x <= y`")
-greater = _binary("greater", np.greater, _NUMBERS, "`x > y`")
-greater_equal = _binary("greater_equal", np.greater_equal, _NUMBERS, "`x >= y`")
-negative = _unary("negative", np.negative, _SIGNED, "`-x`")
-abs = _unary("abs", np.abs, _NUMBERS, "absolute value")
-log1p = _unary("log1p", np.log1p, _FLOATS, "`log(1 + x)`")
+class Member(NamedTuple):
+    """An op of a chain. `link.arguments` count through the chain's inputs and then its members."""
+
+    op: Elementwise
+    attributes: dict[str, Any]
+    link: Link
+
+
+def _evaluate_chain(*inputs: Any, members: tuple[Member, ...]) -> Dense:
+    """One loop for large arrays. Otherwise, or to find the error, op by op."""
+    if all(type(data) is np.ndarray for data in inputs) and math.prod([data.size or 1 for data in inputs]) >= LARGE:
+        shape = np.broadcast_shapes(*[data.shape for data in inputs])
+        if math.prod(shape) >= LARGE:
+            out = run_chain(tuple(member.link for member in members), inputs, shape)
+            if out is not None:
+                return out
+    values: list[Array] = list(inputs)
+    for op, attributes, link in members:
+        values.append(op.evaluate(*[values[index] for index in link.arguments], **attributes))
+    return values[-1]
+
+
+CHAIN = Op(
+    "chain",
+    _evaluate_chain,
+    lambda *inputs, members: Abstract(broadcast_shape("chain", *[x.shape for x in inputs]), members[-1].link.dtype),
+    lambda *inputs, members: _evaluate_chain(*batching.aligned(inputs), members=members),
+    per_value=True,
+)

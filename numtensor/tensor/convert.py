@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels.memory import copy_of
-from numtensor.tensor import dtypes
+from numtensor.tensor import dtypes, recording
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.frames import ARROW_ARRAYS, unwrap_column
 from numtensor.tensor.from_arrow import from_arrow
-from numtensor.tensor.from_python import Parsed, from_list, from_numpy, parse
+from numtensor.tensor.from_python import DEEPEST_NESTING, Parsed, from_list, from_numpy, parse
+from numtensor.tensor.indexed_slices import IndexedSlices
+from numtensor.tensor.operators import registered
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import (
     Array,
@@ -33,6 +35,7 @@ from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
+_SAFE_RANGES = {d.name: (int(d.min), int(d.max)) for d in dtypes.BY_NUMPY.values() if d.is_numeric}
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Tensor:
@@ -44,7 +47,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     tensor = convert_to_tensor(value, dtype)
     if shape is None:
         return tensor
-    data, sizes = tensor._data, TensorShape(shape)
+    data, sizes = tensor._concrete(), TensorShape(shape)
     count, wanted = math.prod(data.shape), tuple(size or 0 for size in sizes)
     if not sizes.is_fully_defined() or count not in (1, sizes.num_elements()):
         raise InvalidArgumentError(f"{count} values cannot fill the shape {sizes}. Give one value, or one for each.")
@@ -60,13 +63,42 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
             raise DTypeError(
                 f"Expected {dtypes.as_dtype(dtype).name} but got a tensor of {value.dtype.name}. Use nt.cast."
             )
-        return value if isinstance(value, Tensor) else Tensor(value._data)
+        return value if isinstance(value, Tensor) else registered("read_variable")(value)
+    if isinstance(value, IndexedSlices):
+        return convert_to_tensor(value.to_dense(), dtype)
+    if recording.recorders and holds_tensors(value):
+        return convert_to_tensor(registered("stack")(value), dtype)  # As an op, which tapes and traces can follow.
     if dtype is None and dtype_hint is not None:
         try:
             return convert_to_tensor(value, dtype_hint)
         except DTypeError:
             pass
     return Tensor(dense(owned_storage(value, None if dtype is None else dtypes.as_dtype(dtype))))
+
+
+def holds_tensors(items: Any, depth: int = 0) -> bool:
+    """Whether `items` is a list or tuple with a tensor in it, at any depth."""
+    if not isinstance(items, list | tuple):
+        return False
+    kinds = set(map(type, items))
+    if any(issubclass(kind, TensorLike) for kind in kinds):
+        return True
+    deeper = depth < DEEPEST_NESTING and kinds & {list, tuple}
+    return bool(deeper) and any(holds_tensors(item, depth + 1) for item in items)
+
+
+def _plain_numbers(value: Any, dtype: DType | None) -> Array | None:
+    """A short cut for one Python number, or a short flat list of them, that needs no checks."""
+    items = value if type(value) is list and 0 < len(value) <= 64 else (value,)
+    kinds = set(map(type, items))
+    if kinds == {int}:
+        dtype = dtype or dtypes.int32
+    elif kinds == {float} and (dtype is None or dtype.is_floating):
+        dtype = dtype or dtypes.float32
+    else:
+        return None
+    low, high = _SAFE_RANGES.get(dtype.name, (1, 0))
+    return np.array(value, dtype.dtype) if low <= min(items) and max(items) <= high else None
 
 
 def dense(data: Storage) -> Dense:
@@ -81,7 +113,7 @@ def dense(data: Storage) -> Dense:
 def borrowed_storage(value: Any) -> Storage:
     """Storage that may share the caller's memory. Python numbers are 64 bits wide, and NaN among integers is a gap."""
     if isinstance(value, Stored):
-        return value._data
+        return value._concrete()
     if isinstance(value, _SEQUENCES):
         return from_list(value)
     value = unwrap_column(value)
@@ -98,6 +130,8 @@ def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | Non
     """Storage that later changes to `value` do not reach, in `dtype` or else TensorFlow's default."""
     if value is None:
         raise DTypeError("None cannot be converted to a tensor.")
+    if (numbers := _plain_numbers(value, dtype)) is not None:
+        return numbers
     if isinstance(value, _SEQUENCES):
         parsed = parse(value)
         return parsed._replace(values=_typed(parsed, dtype)).nest(ragged_rank)

@@ -12,6 +12,7 @@ from numtensor.tensor.from_arrow import from_arrow, from_codes
 from numtensor.tensor.from_python import from_numpy
 
 ARROW_ARRAYS = (pa.Array, pa.ChunkedArray)
+_BEYOND_ARROW = ("Object", "Int128", "UInt128")  # Polars would export objects as their addresses.
 _UNWRAPPED = (np.ndarray, *ARROW_ARRAYS)
 
 
@@ -64,6 +65,8 @@ def unwrap_column(value: Any) -> Any:
     if hasattr(value, "__arrow_array__"):
         return value.__arrow_array__()
     if hasattr(value, "__arrow_c_stream__") and not hasattr(value, "columns"):
+        if str(getattr(value, "dtype", "")) in _BEYOND_ARROW:
+            return np.fromiter(value, object, len(value))
         return pa.chunked_array(value)
     if _is_instance(value, "torch", "Tensor"):
         return value.numpy(force=True)

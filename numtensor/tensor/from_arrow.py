@@ -46,7 +46,7 @@ def from_codes(codes: Array, categories: Dense | Ragged) -> Dense | Ragged:
         return coded if count <= len(codes) else Strings(Words(coded.to_arrow()))
     if not count:
         return np.full(len(codes), np.nan)
-    values = take_rows(categories, codes)
+    values = take_rows(categories, np.maximum(codes, 0))
     if isinstance(values, Masked):
         return with_gaps(values.values, values.valid & (codes >= 0))
     if isinstance(values, np.ndarray) and values.ndim == 1:

@@ -81,6 +81,8 @@ def from_numpy(array: Array) -> Dense | Ragged:
 
 
 def _from_masked_array(array: Any) -> Dense | Ragged:
+    if array.dtype.kind in "mM":
+        return from_numpy(array.filled(array.dtype.type("NaT")))
     data = from_numpy(array.data) if array.dtype.kind in "biuf" else None
     if isinstance(data, np.ndarray):
         return with_gaps(data, ~np.ma.getmaskarray(array))
@@ -99,7 +101,7 @@ def parse(items: Sequence[Any] | Array) -> Parsed:
             arrays = [_as_array(item) if _group(type(item)) == "array" else item for item in items]
             if joined := _join_arrays(arrays, lengths, tensors=any(issubclass(kind, TensorLike) for kind in kinds)):
                 return joined
-            items = [item.tolist() if isinstance(item, np.ndarray) else item for item in arrays]
+            items = [_as_list(item) if isinstance(item, np.ndarray) else item for item in arrays]
         elif _group(type(first)) == "list":
             if any(_group(kind) != "list" for kind in kinds):
                 _refuse_strays(items, "list")
@@ -112,18 +114,27 @@ def parse(items: Sequence[Any] | Array) -> Parsed:
 
 
 def _as_array(item: Any) -> Array:
-    return printable(item._data) if isinstance(item, TensorLike) else np.asarray(item)
+    return printable(item._concrete()) if isinstance(item, TensorLike) else np.asarray(item)
+
+
+def _as_list(array: Array) -> Any:
+    """`tolist` would widen float32, and give nanoseconds as plain integers."""
+    if array.dtype.kind not in "fmM" or array.dtype == np.float64:
+        return array.tolist()
+    return list(array) if array.ndim else array[()]
 
 
 def _join_arrays(arrays: list[Any], lengths: list[Array], tensors: bool) -> Parsed | None:
-    """Rows that are all numeric arrays of one dtype need no Python objects."""
-    forms = {(a.dtype, a.ndim, a.shape[1:]) if isinstance(a, np.ndarray) else None for a in arrays}
-    if len(forms) > 1 or arrays[0].dtype.kind not in "biuf":
+    """Rows that are all numeric arrays of one dtype, or missing, need no Python objects."""
+    given = [a for a in arrays if isinstance(a, np.ndarray) or not _is_missing(a)]
+    forms = {(a.dtype, a.ndim, a.shape[1:]) if isinstance(a, np.ndarray) else None for a in given}
+    if len(forms) > 1 or given[0].dtype.kind not in "biuf" or (not given[0].ndim and len(given) < len(arrays)):
         return None
-    kinds = {TensorLike if tensors else arrays[0].dtype.type}
-    if arrays[0].ndim == 0:
-        return Parsed(np.array(arrays), lengths, kinds)
-    return Parsed(np.concatenate(arrays), [*lengths, np.fromiter(map(len, arrays), np.int64, len(arrays))], kinds)
+    kinds = {TensorLike if tensors else given[0].dtype.type}
+    if given[0].ndim == 0:
+        return Parsed(np.array(given), lengths, kinds)
+    own = np.array([len(a) if isinstance(a, np.ndarray) else 0 for a in arrays], np.int64)
+    return Parsed(np.concatenate(given), [*lengths, own], kinds)
 
 
 def _find_group(kind: Any) -> str:
@@ -134,6 +145,7 @@ def _find_group(kind: Any) -> str:
         (bool | np.bool_, "boolean"),
         (datetime.date | np.datetime64, "date"),
         (datetime.timedelta | np.timedelta64, "duration"),
+        (datetime.time, "time"),
         (numbers.Real | decimal.Decimal, "number"),
         (list | tuple | range, "list"),
     ]
@@ -146,7 +158,7 @@ _group: Callable[[type], str] = functools.cache(_find_group)
 
 def _is_missing(item: Any) -> bool:
     group = _group(type(item))
-    return group == "missing" or (group == "number" and item != item)
+    return group == "missing" or (group in ("number", "date", "duration") and item != item)
 
 
 def _refuse_strays(items: Sequence[Any] | Array, group: str) -> None:
@@ -199,11 +211,15 @@ def _parse_present(items: list[Any]) -> Array:
     kinds, group = set(map(type, items)), _group(type(items[0]))
     if group == "other" or any(_group(kind) != group for kind in kinds):
         _refuse_strays(items, group)
+    if group == "date":
+        items = [
+            item.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(item, "tzinfo", None) else item
+            for item in items
+        ]
     if group in ("date", "duration"):
-        import pandas as pd
-
-        times = pd.to_datetime(items, utc=True) if group == "date" else pd.to_timedelta(items)
-        return times.as_unit("us").asi8
+        return np.array(items, "M8[us]" if group == "date" else "m8[us]").view(np.int64)
+    if group == "time":
+        return pa.array(items, pa.time64("us")).cast(pa.int64()).to_numpy()
     if group == "boolean":
         return np.array(items, bool)
     if all(issubclass(kind, numbers.Integral) for kind in kinds):

@@ -1,21 +1,95 @@
 """The record of a primitive operation, and the one way to run it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextvars
+import enum
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor.tensor.storage import Dense
-from numtensor.tensor.tensor import Tensor
+import numpy as np
+
+from numtensor.errors import InvalidArgumentError, OpError
+from numtensor.tensor.ragged import wrap
+from numtensor.tensor.recording import current, recorders
+from numtensor.tensor.symbol import Abstract, Symbol
+from numtensor.tensor.tensor import Stored, Tensor
+
+OPS: dict[str, "Op"] = {}
+
+# NumPy keeps its error settings in a context variable. Entering a copy of this is far quicker than `np.errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
 
 
-@dataclass(frozen=True)
+class Effect(enum.IntEnum):
+    NONE = 0
+    DRAWS = 1  # Advances the random state.
+    READS = 2  # Depends on state, so it must not run early.
+    WRITES = 3  # Must run once, in order.
+
+
 class Op:
-    """A primitive. `evaluate` takes the inputs' storage and the op's attributes, checks them, and gives storage."""
+    """A primitive. Each function takes the op's inputs, and then its attributes by name.
 
-    name: str
-    evaluate: Callable[..., Dense]
+    Args:
+        evaluate: Storage in, storage out.
+        infer: The `Abstract` result of abstract inputs. In a trace an integer in an attribute may be a tensor.
+        batch: `evaluate` for many elements. Every input has one more axis in front, of size 1 if all elements share it.
+            Without it, or if it returns NotImplemented, elements are evaluated one by one.
+        gradient: Given an input's position, the result's gradient and the result, the gradient of that input.
+        per_value: Whether each value of the result depends only on the inputs' values at its place.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        evaluate: Callable[..., Any],
+        infer: Callable[..., Abstract],
+        batch: Callable[..., Any] | None = None,
+        gradient: Callable[..., Any] | None = None,
+        *,
+        per_value: bool = False,
+        effect: Effect = Effect.NONE,
+    ) -> None:
+        self.name, self.evaluate, self.infer, self.batch, self.gradient = name, evaluate, infer, batch, gradient
+        self.per_value, self.effect = per_value, effect
+        OPS.setdefault(name, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
 
 
-def apply(op: Op, *inputs: Tensor, **attributes: Any) -> Tensor:
-    """Run `op`."""
-    return Tensor(op.evaluate(*[tensor._data for tensor in inputs], **attributes))
+def _named(name: str) -> Op:
+    return OPS[name]
+
+
+def apply(op: Op, *inputs: Stored, **attributes: Any) -> Any:
+    """Run `op`, or hand it to this thread's tracer, and let this thread's tapes see it."""
+    storage = [tensor._data for tensor in inputs]
+    if not recorders:
+        data = run(op, op.evaluate, storage, attributes)
+        return Tensor(data) if type(data) is np.ndarray else wrap(data)
+    tracer = current.tracer
+    result = wrap(
+        run(op, op.evaluate, storage, attributes) if tracer is None else tracer.record(op, storage, attributes)
+    )
+    for tape in current.tapes:
+        tape.record(op, inputs, attributes, result)
+    return result
+
+
+def run(op: Op, function: Callable[..., Any], storage: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    """Call `op.evaluate` or `op.batch`, with NumPy's warnings off and its errors as ours."""
+    if op.effect:  # These may call the user's code, whose errors and context are its own.
+        return function(*storage, **attributes)
+    try:
+        return _QUIET.copy().run(function, *storage, **attributes)
+    except Exception as error:
+        for data in storage:
+            if isinstance(data, Symbol):
+                data.refuse("uses a traced tensor on another thread")
+        if isinstance(error, OpError) or not isinstance(error, ValueError | IndexError | OverflowError):
+            raise
+        raise InvalidArgumentError(f"{op.name}: {error}") from None

@@ -9,9 +9,14 @@ _REGISTRY: dict[str, Callable[..., Any]] = {}
 
 
 def operator(function: Function) -> Function:
-    """Register `function`, by its name, as the meaning of an operator."""
+    """Register `function`, by its name, as the meaning of an operator or method."""
     _REGISTRY[function.__name__] = function
     return function
+
+
+def registered(name: str) -> Callable[..., Any]:
+    """The function that `numtensor.ops` registered under this name."""
+    return _REGISTRY[name]
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -34,7 +39,11 @@ class Operators:
     __floordiv__, __rfloordiv__ = _both_ways("floordiv")
     __mod__, __rmod__ = _both_ways("floormod")
     __pow__, __rpow__ = _both_ways("pow")
-    __neg__, __abs__ = _forward("negative"), _forward("abs")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __neg__, __abs__, __invert__ = _forward("negative"), _forward("abs"), _forward("invert")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
     __getitem__ = _forward("index")

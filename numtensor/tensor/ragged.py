@@ -1,92 +1,197 @@
-"""Tensors whose rows differ in length."""
+"""Tensors whose rows differ in length. `ops/ragged.py` has the ops behind the methods."""
 
+import functools
 import itertools
 import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor import dtypes
-from numtensor.tensor.convert import dense, owned_storage
+from numtensor.tensor.convert import owned_storage
 from numtensor.tensor.from_python import parse
+from numtensor.tensor.operators import Operators, registered
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Array, Dense, Ragged, Sparse, Storage, map_arrays, read_only, reshaped, to_list
+from numtensor.tensor.storage import Array, to_list
+from numtensor.tensor.symbol import Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 
 
-class RaggedTensor(Stored):
-    """Rows of different lengths: row `i` is `values[row_splits[i]:row_splits[i + 1]]`. See `ragged.constant`."""
+class RaggedTensor(Stored, Operators):
+    """Rows of different lengths: row `i` is `values[row_splits[i]:row_splits[i + 1]]`.
+
+    Make one with `ragged.constant` or a `from_` method. Partitions are always checked, whatever `validate` says, and
+    are always int64.
+    """
 
     __slots__ = ()
-    _data: Ragged
 
-    def __init__(self, data: Ragged) -> None:
+    def __init__(self, data: Any) -> None:
         self._data = data
 
+    @staticmethod
+    def from_row_splits(values: Any, row_splits: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+        """Rows that start at each split but the last, which is the number of values."""
+        return registered("partitioned")(values, row_splits, "row_splits")
+
+    @staticmethod
+    def from_row_lengths(
+        values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
+    ) -> "RaggedTensor":
+        """Rows of these lengths."""
+        return registered("partitioned")(values, row_lengths, "row_lengths")
+
+    @staticmethod
+    def from_row_starts(values: Any, row_starts: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+        """Rows that start at these positions."""
+        return registered("partitioned")(values, row_starts, "row_starts")
+
+    @staticmethod
+    def from_row_limits(values: Any, row_limits: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+        """Rows that end before these positions."""
+        return registered("partitioned")(values, row_limits, "row_limits")
+
+    @staticmethod
+    def from_value_rowids(
+        values: Any, value_rowids: Any, nrows: Any = None, name: str | None = None, validate: bool = True
+    ) -> "RaggedTensor":
+        """Each value in the row that its id names. The ids are sorted."""
+        return registered("partitioned")(values, value_rowids, "value_rowids", nrows)
+
+    @staticmethod
+    def from_nested_row_splits(
+        flat_values: Any, nested_row_splits: Any, name: str | None = None, validate: bool = True
+    ) -> Any:
+        """`from_row_splits` for each ragged axis, outermost first."""
+        return functools.reduce(RaggedTensor.from_row_splits, reversed(nested_row_splits), flat_values)
+
+    @staticmethod
+    def from_nested_row_lengths(
+        flat_values: Any, nested_row_lengths: Any, name: str | None = None, validate: bool = True
+    ) -> Any:
+        """`from_row_lengths` for each ragged axis, outermost first."""
+        return functools.reduce(RaggedTensor.from_row_lengths, reversed(nested_row_lengths), flat_values)
+
+    @staticmethod
+    def from_tensor(
+        tensor: Any, lengths: Any = None, padding: Any = None, ragged_rank: int = 1, name: str | None = None
+    ) -> "RaggedTensor":
+        """The rows of a dense tensor: whole, cut to `lengths`, or without the `padding` at their ends."""
+        return registered("ragged_from_tensor")(tensor, lengths, padding, ragged_rank)
+
+    @staticmethod
+    def from_sparse(st_input: SparseTensor, name: str | None = None) -> "RaggedTensor":
+        """The rows of a sparse matrix whose entries are at the starts of their rows."""
+        return registered("ragged_from_sparse")(st_input)
+
     @property
-    def values(self) -> "Tensor | RaggedTensor":
+    def values(self) -> Any:
         """The rows, joined."""
-        return wrap(map_arrays(self._data.values, read_only))
+        return registered("ragged_values")(self)
 
     @property
     def flat_values(self) -> Tensor:
         """The values inside all the ragged axes."""
-        return Tensor(map_arrays(self._data.flat, read_only))
+        return self.values.flat_values if self.ragged_rank > 1 else self.values
 
     @property
     def row_splits(self) -> Tensor:
         """Where each row starts in `values`, and where the last ends."""
-        return Tensor(read_only(self._data.splits))
+        return registered("row_splits")(self)
+
+    @property
+    def nested_row_splits(self) -> tuple[Tensor, ...]:
+        """The row splits of each ragged axis."""
+        return (self.row_splits, *(self.values.nested_row_splits if self.ragged_rank > 1 else ()))
 
     @property
     def ragged_rank(self) -> int:
         """The number of ragged axes."""
-        return self._data.shape.count(None)
+        return self._data.ragged_rank
 
-    def row_lengths(self) -> Tensor:
-        """The length of each row."""
-        return Tensor(np.diff(self._data.splits))
+    def nrows(self) -> Tensor:
+        """The number of rows."""
+        return registered("size")(self.row_splits, dtypes.int64) - 1
+
+    def row_starts(self) -> Tensor:
+        """Where each row starts in `values`."""
+        return self.row_splits[:-1]
+
+    def row_limits(self) -> Tensor:
+        """Where each row ends in `values`."""
+        return self.row_splits[1:]
+
+    def row_lengths(self, axis: int = 1) -> Any:
+        """The length of each row on a ragged axis."""
+        if not 1 <= axis <= self.ragged_rank:
+            raise InvalidArgumentError(f"The ragged axes are 1 to {self.ragged_rank}; got axis {axis}.")
+        return (
+            self.row_limits() - self.row_starts() if axis == 1 else self.with_values(self.values.row_lengths(axis - 1))
+        )
+
+    def value_rowids(self) -> Tensor:
+        """The row of each value."""
+        return registered("repeat")(registered("range")(self.nrows()), self.row_lengths())
+
+    def bounding_shape(self, axis: int | None = None) -> Tensor:
+        """The smallest dense shape that holds every row, or its size on one axis."""
+        shape = registered("bounding_shape")(self)
+        return shape if axis is None else shape[axis]
+
+    def with_values(self, new_values: Any) -> "RaggedTensor":
+        """The same rows around other `values`."""
+        return RaggedTensor.from_row_splits(new_values, self.row_splits)
+
+    def with_flat_values(self, new_values: Any) -> "RaggedTensor":
+        """The same rows around other `flat_values`."""
+        return RaggedTensor.from_nested_row_splits(new_values, self.nested_row_splits)
+
+    def merge_dims(self, outer_axis: int, inner_axis: int) -> Any:
+        """Flatten the axes from `outer_axis` to `inner_axis` into one."""
+        return registered("merge_dims")(self, outer_axis, inner_axis)
+
+    def to_tensor(self, default_value: Any = None, name: str | None = None, shape: Any = None) -> Tensor:
+        """The rows padded with `default_value` to the longest, or padded and cut to `shape`."""
+        return registered("ragged_to_tensor")(self, default_value, shape)
+
+    def to_sparse(self, name: str | None = None) -> SparseTensor:
+        """The same values as a `SparseTensor` whose shape just fits the longest rows."""
+        return registered("ragged_to_sparse")(self)
 
     def to_list(self) -> list[Any]:
         """The rows as nested Python lists."""
-        return to_list(self._data)
+        return to_list(self._concrete())
 
     def numpy(self) -> Array:
         """An array of the rows' arrays, or an ordinary array if the rows are equally long."""
-        values, splits = self.values.numpy(), self._data.splits
+        splits, values = self._concrete().splits, self.values.numpy()
         lengths = np.diff(splits)
         if not (lengths != lengths[:1]).any():
             return values.reshape(len(lengths), lengths.max(initial=0), *values.shape[1:])
         return np.fromiter((values[start:stop] for start, stop in itertools.pairwise(splits)), object, len(lengths))
 
-    def to_sparse(self) -> SparseTensor:
-        """The same values as a `SparseTensor` whose shape just fits the longest rows."""
-        data: Dense | Ragged = self._data
-        indices, shape = np.arange(data.shape[0])[:, None], [data.shape[0]]
-        while len(data.shape) > 1:
-            if isinstance(data, Ragged):
-                lengths, size, data = np.diff(data.splits), 0, data.values
-            else:
-                rows, size, *inner = data.shape
-                lengths, data = np.full(rows, size), reshaped(data, (rows * size, *inner))
-            within = np.arange(data.shape[0]) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-            indices = np.column_stack([np.repeat(indices, lengths, axis=0), within])
-            shape.append(int(lengths.max(initial=size)))
-        return SparseTensor._wrap(Sparse(indices, dense(data), tuple(shape)))
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(self._concrete().shape[0]))
+
+    def __bool__(self) -> bool:
+        raise DTypeError("A RaggedTensor is neither true nor false. Use nt.reduce_any or nt.reduce_all.")
 
     def __repr__(self) -> str:
+        if isinstance(self._data, Symbol):
+            return f"<nt.RaggedTensor shape={self.shape} dtype={self.dtype.name}>"
         brief = reprlib.Repr()
         brief.maxlist = 20
         return f"<nt.RaggedTensor {brief.repr(self.to_list())}>"
 
 
-def wrap(data: Storage) -> Any:
-    """The tensor of the kind that holds `data`."""
-    if isinstance(data, Ragged):
+def wrap(data: Any) -> Any:
+    """The tensor of the kind that holds `data`, which is storage or a symbol."""
+    if getattr(data, "ragged_rank", 0):
         return RaggedTensor(data)
-    return SparseTensor._wrap(data) if isinstance(data, Sparse) else Tensor(data)
+    return SparseTensor._wrap(data) if getattr(data, "sparse", False) else Tensor(data)
 
 
 def constant(

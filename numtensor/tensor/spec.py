@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from numtensor.errors import InvalidArgumentError
 from numtensor.tensor import dtypes
-from numtensor.tensor.ragged import RaggedTensor
+from numtensor.tensor.convert import convert_to_tensor
+from numtensor.tensor.ragged import RaggedTensor, constant
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.sparse import SparseTensor
+from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import TensorLike
 
 
-class _Spec:
+class Spec:
+    """What the three kinds of spec share."""
+
     _describes: type
 
     def __init__(self, shape: Any = None, dtype: Any = dtypes.float32) -> None:
@@ -20,6 +25,10 @@ class _Spec:
         """Whether `other`, a tensor or a spec, is of this kind and dtype and could have this shape."""
         same_kind = isinstance(other, (type(self), self._describes))
         return same_kind and self.dtype is other.dtype and self.shape.is_compatible_with(other.shape)
+
+    def abstract(self) -> Abstract:
+        shape = tuple(self.shape) if self.shape else None
+        return Abstract(shape, self.dtype.dtype, getattr(self, "ragged_rank", 0), isinstance(self, SparseTensorSpec))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -32,7 +41,7 @@ class _Spec:
         return f"{type(self).__name__}({', '.join(fields)})"
 
 
-class TensorSpec(_Spec):
+class TensorSpec(Spec):
     """The shape, which may be partly unknown, and the dtype of a `Tensor`."""
 
     _describes = TensorLike
@@ -47,7 +56,7 @@ class TensorSpec(_Spec):
         return cls(tensor.shape, tensor.dtype, name)
 
 
-class RaggedTensorSpec(_Spec):
+class RaggedTensorSpec(Spec):
     """The shape, dtype and number of ragged axes of a `RaggedTensor`."""
 
     _describes = RaggedTensor
@@ -57,7 +66,23 @@ class RaggedTensorSpec(_Spec):
         self.ragged_rank = len(self.shape) - 1 if ragged_rank is None else ragged_rank
 
 
-class SparseTensorSpec(_Spec):
+class SparseTensorSpec(Spec):
     """The dense shape and the dtype of a `SparseTensor`."""
 
     _describes = SparseTensor
+
+
+def spec_of(kind: Abstract) -> Spec:
+    if kind.ragged_rank:
+        return RaggedTensorSpec(kind.shape, kind.dtype, kind.ragged_rank)
+    return (SparseTensorSpec if kind.sparse else TensorSpec)(kind.shape, kind.dtype)
+
+
+def conformed(value: Any, spec: Spec) -> Any:
+    """`value` as a tensor that meets `spec`, or an error."""
+    if not isinstance(value, RaggedTensor | SparseTensor):
+        rank = getattr(spec, "ragged_rank", 0)
+        value = constant(value, spec.dtype, rank) if rank else convert_to_tensor(value, spec.dtype)
+    if not spec.abstract().admits(value._data):
+        raise InvalidArgumentError(f"Expected {spec}; got {spec_of(Abstract.of(value._data))}.")
+    return value

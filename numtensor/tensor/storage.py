@@ -5,14 +5,18 @@ Stored arrays are never written to. One that is shared with a dataset, a variabl
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from numtensor.errors import DTypeError
-from numtensor.tensor.strings import Strings, Words
+from numtensor.kernels import bulk
+from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.memory import allocate, contiguous, copy_into
+from numtensor.tensor.strings import Strings, Words, common_words
 
 Array: TypeAlias = NDArray[Any]
 
@@ -56,6 +60,10 @@ class Ragged:
         return self.values.dtype
 
     @property
+    def ragged_rank(self) -> int:
+        return self.shape.count(None)
+
+    @property
     def flat(self) -> Dense:
         """The innermost values."""
         return self.values.flat if isinstance(self.values, Ragged) else self.values
@@ -69,6 +77,7 @@ class Sparse:
     """`values[i]` stands at `indices[i]`, which is within `shape`."""
 
     __slots__ = ("indices", "shape", "values")
+    sparse = True
 
     def __init__(self, indices: Array, values: Dense, shape: tuple[int, ...]) -> None:
         self.indices = indices
@@ -89,6 +98,22 @@ class Sparse:
 
 
 Storage: TypeAlias = Dense | Ragged | Sparse
+
+
+def sparse_of(data: Dense | Ragged) -> Sparse:
+    """Every value of ragged or dense storage as an entry, in a shape that just fits the longest rows."""
+    indices, shape = np.arange(data.shape[0])[:, None], [data.shape[0]]
+    while len(data.shape) > 1:
+        if isinstance(data, Ragged):
+            lengths, size, data = np.diff(data.splits), 0, data.values
+        else:
+            rows, size, *inner = data.shape
+            lengths, data = np.full(rows, size), reshaped(data, (rows * size, *inner))
+        within = bulk.run_positions(np.zeros_like(lengths), lengths)
+        indices = np.column_stack([np.repeat(indices, lengths, axis=0), within])
+        shape.append(int(lengths.max(initial=size)))
+    assert not isinstance(data, Ragged)
+    return Sparse(indices, data, tuple(shape))
 
 
 def splits_of(lengths: Any) -> Array:
@@ -114,11 +139,57 @@ def rearranged(data: Dense, move: Callable[[Array], Any]) -> Dense:
     return np.asarray(move(data))
 
 
+def combined(parts: Sequence[Dense], move: Callable[[list[Array]], Any]) -> Dense:
+    """`rearranged` for a function of several arrays of one dtype, such as joining them."""
+    given: Any = parts
+    if isinstance(parts[0], Strings):
+        words, codes = common_words(given)
+        return Strings(words, np.asarray(move(codes)))
+    if not any(isinstance(part, Masked) for part in parts):
+        return np.asarray(move(given))
+    values = move([part.values if isinstance(part, Masked) else part for part in given])
+    return Masked(np.asarray(values), np.asarray(move([~missing_mask(part) for part in parts])))
+
+
+def concatenated(parts: Sequence[Any], axis: int = 0) -> Any:
+    """Dense parts joined on any axis, or ragged ones on the first."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], Ragged):
+        lengths = np.concatenate([np.diff(part.splits) for part in parts])
+        return Ragged(concatenated([part.values for part in parts]), splits_of(lengths))
+    if not axis and all(type(part) is Strings and part.codes is None for part in parts):
+        shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        return Strings(Words(pa.concat_arrays([part.words.binary for part in parts])), None, shape)
+    return combined(parts, lambda arrays: _joined(arrays, axis))
+
+
+def _joined(arrays: list[Array], axis: int) -> Array:
+    if sum(array.size for array in arrays) < LARGE * len(arrays) // 8:
+        return np.concatenate(arrays, axis)
+    ends = splits_of([array.shape[axis] for array in arrays])
+    shape = list(arrays[0].shape)
+    shape[axis] = int(ends[-1])
+    out = allocate(tuple(shape), np.result_type(*{array.dtype for array in arrays}))
+    for array, target in zip(arrays, np.split(out, ends[1:-1], axis), strict=True):
+        copy_into(target, array)
+    return out
+
+
 def reshaped(data: Dense, shape: tuple[int, ...]) -> Dense:
     """The same elements in a fully known shape."""
     if isinstance(data, Strings) and data.codes is None and math.prod(shape) == math.prod(data.shape):
         return Strings(data.words, None, shape)
-    return rearranged(data, lambda array: array.reshape(shape))
+    return (
+        _reshaped(data, shape) if type(data) is np.ndarray else rearranged(data, lambda array: _reshaped(array, shape))
+    )
+
+
+def _reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    """Where NumPy might have to copy a large array, all threads do."""
+    if array.size >= LARGE and [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
+        array = contiguous(array)
+    return array.reshape(shape)
 
 
 def slice_rows(data: Dense | Ragged, start: int, stop: int) -> Dense | Ragged:
@@ -136,16 +207,45 @@ def slice_rows(data: Dense | Ragged, start: int, stop: int) -> Dense | Ragged:
 def take_rows(data: Dense | Ragged, rows: Array) -> Dense | Ragged:
     """A copy of the given rows. `rows` must be flat for ragged data."""
     if not isinstance(data, Ragged):
-        return rearranged(data, lambda array: array.take(rows, axis=0))
-    starts = data.splits[rows]
-    lengths = data.splits[rows + 1] - starts
+        return rearranged(data, lambda array: bulk.take(array, rows))
+    starts = bulk.take(data.splits[:-1], rows)
+    return take_runs(data.values, starts, bulk.take(data.splits[1:], rows) - starts)
+
+
+def take_runs(data: Dense | Ragged, starts: Array, lengths: Array) -> Ragged:
+    """Row `i` is a copy of the `lengths[i]` rows of `data` from `starts[i]` on, which must be in range."""
     splits = splits_of(lengths)
-    return Ragged(take_rows(data.values, np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])), splits)
+    if isinstance(data, Ragged):
+        return Ragged(take_rows(data, bulk.run_positions(starts, lengths)), splits)
+
+    def copy(array: Array) -> Array:
+        out = allocate((int(splits[-1]), *array.shape[1:]), array.dtype)
+        return bulk.copy_runs(array, starts, splits[:-1], lengths, out)
+
+    return Ragged(rearranged(data, copy), splits)
+
+
+def padded(rows: Ragged, filler: Dense, width: int) -> Dense:
+    """Rows of dense values, none longer than `width`, as a matrix with `filler` after each."""
+    values: Any = rows.values
+    count, lengths = len(rows.splits) - 1, np.diff(rows.splits)
+
+    def pad(arrays: list[Array]) -> Array:
+        out = allocate((count * width, *values.shape[1:]), np.result_type(*arrays))
+        copy_into(out, np.broadcast_to(arrays[1], out.shape))
+        bulk.copy_runs(
+            arrays[0].astype(out.dtype, copy=False), rows.splits[:-1], np.arange(count) * width, lengths, out
+        )
+        return out.reshape(count, width, *values.shape[1:])
+
+    return combined([values, filler], pad)
 
 
 def missing_mask(data: Dense) -> Array:
     """True where an element is missing."""
     if isinstance(data, Strings):
+        if data.codes is not None and not data.words.array.null_count:
+            return np.asarray(data.codes < 0)
         return data.to_arrow().is_null().to_numpy(zero_copy_only=False).reshape(data.shape)
     return ~data.valid if isinstance(data, Masked) else np.asarray(data != data)
 
@@ -182,7 +282,7 @@ def printable(data: Dense) -> Array:
 def read_only(array: Array) -> Array:
     """A view that cannot be written to."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -1,7 +1,10 @@
 """How strings are stored: an Arrow array of words, and optionally a code for each element."""
 
+import collections
 import functools
+import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -82,6 +85,27 @@ class Strings:
         return _restore, (pa.concat_arrays([self.to_arrow()]), None, self.shape)
 
 
+def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
+    """One array of words for all the parts, and each part's codes into it."""
+    if all(part.words is parts[0].words for part in parts):
+        return parts[0].words, [part.positions() for part in parts]
+    used: collections.Counter[Words] = collections.Counter()
+    for part in parts:
+        used[part.words] += math.prod(part.shape)
+    starts: dict[Words, int] = {}
+    arrays, codes, count = [], [], 0
+    for part in parts:
+        if len(part.words.array) > used[part.words]:  # Leave the words that are not used behind.
+            part = Strings(Words(part.to_arrow()), None, part.shape)
+        if part.words not in starts:
+            starts[part.words] = count
+            arrays.append(part.words.binary)
+            count += len(arrays[-1])
+        own = part.positions().astype(np.int64, copy=False)
+        codes.append(np.where(own < 0, -1, own + starts[part.words]))
+    return Words(pa.concat_arrays(arrays)), codes
+
+
 def text_of_objects(objects: NDArray[Any]) -> pa.Array | None:
     """A flat array of only `str` and missing values as Arrow text, several times sooner than `pa.array` makes it."""
     rows, row = len(objects), 0
@@ -96,8 +120,27 @@ def text_of_objects(objects: NDArray[Any]) -> pa.Array | None:
         expected = min(used * rows // max(row, 1), 1024 * len(data))
         written, data = data[:used], allocate((max(2 * len(data), expected + expected // 4),), _BYTE)
         data[:used] = written
-    buffers = [np.packbits(valid, bitorder="little"), offsets, data]
-    return pa.Array.from_buffers(pa.large_binary(), rows, list(map(pa.py_buffer, buffers)))
+    return text_from(data, offsets, valid)
+
+
+def text_from(data: NDArray[Any], offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
+    """The Arrow array whose string `i` is `data[offsets[i] : offsets[i + 1]]`, without a copy."""
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(
+        pa.large_binary(), len(offsets) - 1, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)]
+    )
+
+
+def bytes_of(array: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The bytes of a `large_binary` or `large_string` array, and offsets into them from 0. A gap is empty."""
+    if not len(array):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    array = array.view(pa.large_binary()).fill_null(b"") if array.null_count else array
+    _, ends, data = array.buffers()
+    offsets = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0] if offsets[
+        0
+    ] else offsets
 
 
 def _restore(array: pa.Array, codes: NDArray[Any] | None, shape: tuple[int, ...] | None) -> Strings:

@@ -9,11 +9,13 @@ import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels.memory import copy_of
+from numtensor.tensor.devices import CPU
 from numtensor.tensor.dtypes import BY_NUMPY, DType
-from numtensor.tensor.operators import Operators
+from numtensor.tensor.operators import Operators, registered
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import Array, Dense, printable, read_only, to_array
 from numtensor.tensor.strings import Strings
+from numtensor.tensor.symbol import Symbol
 
 _DLPACK_CPU = (1, 0)
 
@@ -39,27 +41,41 @@ class Stored:
         """The number of axes."""
         return len(self._data.shape)
 
+    @property
+    def device(self) -> str:
+        """Where the values are, in TensorFlow's spelling."""
+        return CPU
+
+    def get_shape(self) -> TensorShape:
+        """`shape`."""
+        return self.shape
+
+    def _concrete(self) -> Any:
+        """The storage, for Python to look at. A trace has none, so its function has to run eagerly."""
+        if isinstance(self._data, Symbol):
+            self._data.refuse("reads the values of a tensor")
+        return self._data
+
 
 class TensorLike(Stored, Operators):
     """What `Tensor` and `Variable` share."""
 
     __slots__ = ()
-    _data: Dense
 
     def numpy(self) -> Any:
         """A writable copy of the values; for rank 0, a NumPy scalar. Strings are `bytes`, or None if missing."""
-        array = to_array(self._data)
+        array = to_array(self._concrete())
         if not array.ndim:
             return array[()]
         return array if isinstance(self._data, Strings) else copy_of(array)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(read_only(to_array(self._data)), dtype, copy=copy)
+        return np.array(read_only(to_array(self._concrete())), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         if isinstance(self._data, Strings):
             raise DTypeError("DLPack cannot carry strings. Turn them into numbers with a feature column first.")
-        array = to_array(self._data)
+        array = to_array(self._concrete())
         # PyTorch writes through read-only memory, and aborts on negative strides.
         if not array.flags.writeable or min(array.strides, default=0) < 0:
             if options.get("copy") is False:
@@ -71,7 +87,7 @@ class TensorLike(Stored, Operators):
         return _DLPACK_CPU
 
     def _item(self) -> Any:
-        if math.prod(self._data.shape) != 1:
+        if math.prod(self._concrete().shape) != 1:
             raise InvalidArgumentError(f"A tensor of shape {self.shape} is not one value. Index it, or use .numpy().")
         return to_array(self._data).item()
 
@@ -82,6 +98,8 @@ class TensorLike(Stored, Operators):
         return float(self._item())
 
     def __bool__(self) -> bool:
+        if isinstance(self._data, Symbol):
+            return self._data.trace.decide(self)
         return bool(self._item())
 
     def __index__(self) -> int:
@@ -92,7 +110,7 @@ class TensorLike(Stored, Operators):
     def __len__(self) -> int:
         if not self._data.shape:
             raise DTypeError("A tensor of rank 0 has no length.")
-        return self._data.shape[0]
+        return self._data.shape[0] if self._data.shape[0] is not None else self._concrete().shape[0]
 
     def __iter__(self) -> Iterator["Tensor"]:
         return map(self.__getitem__, range(len(self)))
@@ -101,7 +119,7 @@ class TensorLike(Stored, Operators):
         return format(self._shown(), format_spec)
 
     def _shown(self) -> Any:
-        array = printable(self._data)
+        array = printable(self._concrete())
         return array if array.ndim else array.item() if array.dtype == object else array[()]
 
     def _described(self) -> str:
@@ -115,13 +133,28 @@ class Tensor(TensorLike):
 
     __slots__ = ()
 
-    def __init__(self, data: Dense) -> None:
+    def __init__(self, data: Dense | Symbol) -> None:
         self._data = data
 
+    @property
+    def name(self) -> str:
+        """A label. Only a `Variable` keeps the name that it was given."""
+        return f"traced_{self._data.slot}:0" if isinstance(self._data, Symbol) else "Tensor:0"
+
+    def set_shape(self, shape: Any) -> None:
+        """Declare a shape that a trace could not infer. It is checked when the values come."""
+        checked = registered("ensure_shape")(self, shape)
+        if isinstance(self._data, Symbol):
+            self._data = checked._data
+
     def __repr__(self) -> str:
+        if isinstance(self._data, Symbol):
+            return f"<nt.Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
         return f"<nt.Tensor: shape={self.shape}, dtype={self.dtype.name}, {self._described()}>"
 
     def __str__(self) -> str:
+        if isinstance(self._data, Symbol):
+            return repr(self)
         return f"nt.Tensor({_on_own_lines(str(self._shown()))}, shape={self.shape}, dtype={self.dtype.name})"
 
 

@@ -1,40 +1,94 @@
-"""Tensors whose value can be replaced."""
+"""Tensors whose value can change."""
 
+import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
 
-from numtensor.errors import InvalidArgumentError
+import numpy as np
+
+from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels.memory import copy_of
 from numtensor.tensor.convert import convert_to_tensor
-from numtensor.tensor.storage import Dense, map_arrays, read_only
+from numtensor.tensor.operators import registered
+from numtensor.tensor.recording import refuse_tracing
+from numtensor.tensor.storage import Array, Dense, map_arrays, read_only
 from numtensor.tensor.tensor import Tensor, TensorLike
+
+# One for all variables: updates are short, and a lock of its own would stop a variable from being copied.
+UPDATING = threading.RLock()
 
 
 class Variable(TensorLike):
-    """A named value of fixed shape and dtype. Assigning replaces its memory, so earlier reads never change."""
+    """A named value of fixed shape and dtype. Tensors read from it earlier never change.
 
-    __slots__ = ("name", "trainable")
+    Gradient tapes watch it if it is `trainable`, and traced functions read it anew on each call.
+    """
+
+    __slots__ = ("__weakref__", "_memory", "name", "trainable")
 
     def __init__(
         self, initial_value: Any, trainable: bool | None = None, *, name: str | None = None, dtype: Any = None
     ) -> None:
-        self._data = _private(convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype))
+        self._keep(convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)._concrete())
         self.name = f"{name or 'Variable'}:0"
         self.trainable = trainable is None or bool(trainable)
 
+    def _keep(self, data: Dense) -> None:
+        self._memory = map_arrays(data, copy_of)
+        self._data = _published(self._memory) if isinstance(data, np.ndarray) else map_arrays(self._memory, read_only)
+
+    def _replace(self, data: Dense) -> None:
+        if data.shape != self._data.shape:
+            raise InvalidArgumentError(f"{self.name} has shape {self.shape}, so it cannot take a {data.shape} value.")
+        self._keep(data)
+
+    def _update(self, change: Callable[[Array], None]) -> None:
+        """Let `change` write to the memory: in place, unless some tensor still shows it."""
+        if not isinstance(self._memory, np.ndarray):
+            raise DTypeError(f"{self.name} holds text or gaps, so it can only be assigned as a whole.")
+        shown = weakref.ref(self._data)
+        self._data = _published(self._memory)
+        if shown() is not None:
+            self._keep(self._memory)
+        change(self._memory)
+
+    def _concrete(self) -> Any:
+        refuse_tracing("reads the values of a variable")
+        return self._data
+
+    def __bool__(self) -> bool:
+        return bool(self.value())
+
+    def value(self) -> Tensor:
+        """The present value, as a tensor."""
+        return convert_to_tensor(self)
+
+    read_value = value
+
     def assign(self, value: Any) -> "Variable":
         """Replace the value with one of the same shape."""
-        tensor = convert_to_tensor(value, self.dtype)
-        if tensor.shape != self.shape:
-            raise InvalidArgumentError(f"{self.name} has shape {self.shape}, so it cannot take a {tensor.shape} value.")
-        self._data = _private(tensor)
-        return self
+        return registered("assign")(self, value, None)
+
+    def assign_add(self, delta: Any) -> "Variable":
+        """Add a value of the same shape. `IndexedSlices` touch only their rows."""
+        return registered("assign")(self, delta, "add")
+
+    def assign_sub(self, delta: Any) -> "Variable":
+        """Subtract a value of the same shape. `IndexedSlices` touch only their rows."""
+        return registered("assign")(self, delta, "subtract")
+
+    scatter_add, scatter_sub = assign_add, assign_sub
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (Tensor(self._data), self.trainable), (None, {"name": self.name})
 
     def __repr__(self) -> str:
-        return f"<nt.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}, {self._described()}>"
+        return (
+            f"<nt.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}, {Tensor(self._data)._described()}>"
+        )
 
 
-def _private(tensor: Tensor) -> Dense:
-    return map_arrays(tensor._data, lambda array: read_only(copy_of(array)))
+def _published(memory: Array) -> Array:
+    """A read-only array that every view of it keeps alive, so that its life tells whether any is left."""
+    return np.asarray(memoryview(memory).toreadonly())  # type: ignore[arg-type]

@@ -1,0 +1,124 @@
+"""Gathers and reductions of NumPy arrays: NumPy for small ones, and threaded kernels for large ones."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numtensor import kernels
+from numtensor.kernels import threads
+from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.memory import allocate, contiguous
+
+Array = NDArray[Any]
+
+UFUNCS = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+}
+
+_MANY_GATHERED = 1 << 15
+_MANY_SCATTERED = 1 << 12  # NumPy's `ufunc.at` is slow on rows.
+_FOLDED_AT_ONCE = 1 << 18  # Fixed, so that a float sum does not depend on the number of threads.
+_MOST_LANES = 256
+
+
+def _as_words(array: Array, row_bytes: int) -> tuple[Array, int]:
+    """The memory as the widest words that divide a row, and how many a row has."""
+    size = math.gcd(row_bytes, 8)
+    return contiguous(array).reshape(-1).view(f"u{size}"), row_bytes // size
+
+
+def take(table: Array, indices: Array, axis: int = 0) -> Array:
+    """`table.take(indices, axis)`, but a negative index is an IndexError too."""
+    rows = table.shape[axis]
+    size = table.size // max(rows, 1) * indices.size
+    if size >= _MANY_GATHERED and (table.flags.c_contiguous or size >= table.size):
+        out = allocate(table.shape[:axis] + indices.shape + table.shape[axis + 1 :], table.dtype)
+        row_bytes = math.prod(table.shape[axis + 1 :]) * table.itemsize
+        (source, width), (target, _) = _as_words(table, row_bytes), _as_words(out, row_bytes)
+        flat, count = contiguous(indices).reshape(-1), len(target) // width
+
+        def fill(start: int, stop: int) -> bool:
+            return kernels.gathering.take(source, rows, width, flat, target, start, stop)
+
+        if all(threads.in_parts(fill, count, count + out.nbytes / 16)):
+            return out
+    elif not np.count_nonzero((positions := indices.astype(np.intp, copy=False)).view(np.uintp) >= rows):
+        # `take` would first copy a strided table.
+        return np.asarray(
+            table.take(positions, axis) if table.flags.c_contiguous else table[(slice(None),) * axis + (positions,)]
+        )
+    raise IndexError(f"index {indices[(indices < 0) | (indices >= rows)][0]} is not in [0, {rows})")
+
+
+def run_positions(starts: Array, lengths: Array) -> Array:
+    """`starts[i]` and the `lengths[i] - 1` numbers after it, for each `i`, joined."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+def copy_runs(values: Array, starts: Array, targets: Array, lengths: Array, out: Array) -> Array:
+    """Copy `lengths[i]` rows from row `starts[i]` of `values` to row `targets[i]` of `out`. All must be in range."""
+    if out.size < _MANY_GATHERED or not values.size:
+        out[run_positions(targets, lengths)] = values[run_positions(starts, lengths)]
+        return out
+    (source, width), (target, _) = _as_words(values, out[0].nbytes), _as_words(out, out[0].nbytes)
+    runs = [contiguous(array.astype(np.int64, copy=False)) for array in (starts, targets, lengths)]
+
+    def fill(start: int, stop: int) -> None:
+        kernels.gathering.copy_runs(source, *(array[start:stop] for array in runs), width, target)
+
+    threads.in_parts(fill, len(starts), 8 * len(starts) + out.nbytes / 16)
+    return out
+
+
+def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array) -> Array:
+    """Reduce the sorted `axes` away, in the dtype of `identity`."""
+    if values.size < LARGE or values.dtype == np.float16 or not axes:
+        return np.asarray(UFUNCS[rule].reduce(values, axes, identity.dtype, initial=identity))
+    first = next(axis for position, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - position)
+    before, after = values.shape[:first], values.shape[axes[-1] + 1 :]
+    folded = _fold_middle(rule, contiguous(values).reshape(math.prod(before), -1, math.prod(after)), identity)
+    return (
+        fold(rule, folded.reshape(before + after), axes[: axes.index(first)], identity)
+        if first != axes[0]
+        else folded.reshape(before + after)
+    )
+
+
+def _fold_middle(rule: str, values: Array, identity: Array) -> Array:
+    outer, count, inner = values.shape
+    kernel, step = kernels.folding.using(kernels.folding.fold_rows, rule), max(_FOLDED_AT_ONCE // inner, 64)
+
+    def fill(part: Array, out: Array) -> None:
+        rows = part.shape[-2]
+        lanes = np.empty(inner << (max(1, min(_MOST_LANES // inner, rows // 4)).bit_length() - 1), identity.dtype)
+        kernel(part.reshape(-1), rows, inner, identity.reshape(1), lanes, out.reshape(-1))
+
+    pieces = -(-count // step)
+    out = allocate((outer, pieces, inner), identity.dtype)
+    if pieces == 1:
+        threads.in_parts(lambda start, stop: fill(values[start:stop], out[start:stop]), outer, values.nbytes / 24)
+        return out[:, 0]
+
+    def fill_pieces(start: int, stop: int) -> None:
+        for row, piece in (divmod(task, pieces) for task in range(start, stop)):
+            fill(values[row, piece * step : (piece + 1) * step], out[row, piece])
+
+    threads.in_parts(fill_pieces, outer * pieces, values.nbytes / 24)
+    return UFUNCS[rule].reduce(out, axis=1, dtype=identity.dtype)
+
+
+def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:
+    """Fold `values[i]` into `out[rows[i]]`, skipping negative rows. `out` is contiguous and long enough."""
+    if values.size < _MANY_SCATTERED or np.float16 in (values.dtype, out.dtype):
+        UFUNCS[rule].at(out, rows[rows >= 0].astype(np.intp), values[rows >= 0])
+    else:
+        kernel = kernels.folding.using(kernels.folding.fold_into, rule)
+        kernel(contiguous(values).reshape(-1), contiguous(rows), values[0].size, out.reshape(-1))

@@ -1,0 +1,61 @@
+"""Loops that fold many values into one. Each is specialised for the scalar rule that `combine` stands for."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from numtensor.kernels import chains
+from numtensor.kernels.compiling import Inputs, Kernel, Outputs
+
+_FEW = 24
+
+combine: Any = None
+
+
+@Kernel
+def fold_rows(values: Inputs, count: int, inner: int, identity: Inputs, lanes: Outputs, out: Outputs) -> None:
+    """Fold the middle axis of `values`, of shape (outer, count, inner). `lanes` is scratch of `inner * 2**k` totals.
+
+    Independent totals let any rule be vectorised without changing the order of its operations.
+    """
+    size = count * inner
+    for outer in range(len(out) // inner):
+        first = outer * size
+        if inner == 1 and count < _FEW:
+            total = identity[0]
+            for i in range(count):
+                total = combine(total, values[uint64(first + i)])
+            out[uint64(outer)] = total
+            continue
+        width = len(lanes)
+        for j in range(width):
+            lanes[j] = identity[0]
+        for start in range(first, first + size, width):
+            for j in range(min(width, first + size - start)):
+                lanes[j] = combine(lanes[j], values[uint64(start + j)])
+        while width > inner:
+            width >>= 1
+            for j in range(width):
+                lanes[j] = combine(lanes[j], lanes[uint64(width + j)])
+        for j in range(inner):
+            out[uint64(outer * inner + j)] = lanes[j]
+
+
+@Kernel
+def fold_into(values: Inputs, rows: Inputs, width: int, out: Outputs) -> None:
+    """Fold row `i` of `values` into row `rows[i]` of `out`, which must exist. A negative row is skipped."""
+    for i in range(len(rows)):
+        row = np.int64(rows[i])
+        if row >= 0:
+            if width == 1:
+                out[row] = combine(out[row], values[i])
+            else:
+                for j in range(width):
+                    out[uint64(row * width + j)] = combine(out[uint64(row * width + j)], values[uint64(i * width + j)])
+
+
+@functools.cache
+def using(kernel: Kernel, rule: str) -> Kernel:
+    return kernel.specialised(rule, combine=chains.RULES[rule])

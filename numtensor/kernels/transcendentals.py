@@ -1,0 +1,97 @@
+"""Exponentials and logarithms without branches or library calls, so that LLVM can vectorise a loop around them.
+
+Each reduces its argument to a small range and sums a Taylor series there. All are within 4 ulp.
+"""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from numtensor.kernels.compiling import approximation
+
+
+@approximation
+def polynomial(x: Any, coefficients: tuple[Any, ...]) -> Any:
+    """Highest power first."""
+    total = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int) -> dict[str, Any]:
+    info = np.finfo(real)
+    digits, bias, smallest = info.nmant, info.maxexp - 1, info.smallest_normal
+    zero, one, two, infinity, nan = map(real, (0, 1, 2, math.inf, math.nan))
+    # The high part has few digits, so its product with any exponent is exact.
+    ln2_high = real(math.floor(math.log(2) * 2 ** (digits // 2)) / 2 ** (digits // 2))
+    ln2_low, per_ln2 = real(Decimal(2).ln() - Decimal(float(ln2_high))), real(1 / math.log(2))
+    rounder = real(1.5 * 2**digits)  # Adding it leaves the nearest integer in the low bits.
+    rounder_bits, root_half_bits = rounder.view(integer), real(math.sqrt(0.5)).view(integer)
+    overflow, underflow, flat = real((bias + 2) * math.log(2)), real(-(bias + digits + 2) * math.log(2)), real(40)
+    denormal_scale = real(2**digits)
+    exp_series = tuple(real(1 / math.factorial(power)) for power in range(exp_degree, 1, -1))
+    log_series = tuple(real(2 / (2 * term + 1)) for term in range(log_terms, 0, -1))
+
+    @approximation
+    def power_of_two(exponent: Any) -> Any:
+        return integer((exponent + bias) << digits).view(real)
+
+    @approximation
+    def reduced(x: Any, lowest: Any) -> Any:
+        """`a`, `b` and `p` such that `exp(x)` is `(1 + p) * 2**(a + b)`. One power of two could not reach the ends."""
+        x = overflow if x > overflow else lowest if x < lowest else x
+        rounded = real(x * per_ln2 + rounder)
+        exponent, steps = integer(rounded.view(integer) - rounder_bits), rounded - rounder
+        rest = (x - steps * ln2_high) - steps * ln2_low
+        half = integer(exponent >> 1)
+        return half, integer(exponent - half), rest + rest * rest * polynomial(rest, exp_series)
+
+    @approximation
+    def exp(x: Any) -> Any:
+        a, b, p = reduced(x, underflow)
+        return (one + p) * power_of_two(a) * power_of_two(b)
+
+    @approximation
+    def expm1(x: Any) -> Any:
+        a, b, p = reduced(x, -flat)
+        return (power_of_two(a) * p + (power_of_two(a) - power_of_two(-b))) * power_of_two(b) if x != zero else x
+
+    @approximation
+    def tanh(x: Any) -> Any:
+        doubled = two * abs(x)
+        grown = expm1(flat if doubled > flat else doubled)
+        return math.copysign(grown / (grown + two), x)
+
+    @approximation
+    def sigmoid(x: Any) -> Any:
+        small = exp(-abs(x))
+        return (one if x >= zero else small) / (one + small)
+
+    @approximation
+    def corrected_log(x: Any, correction: Any) -> Any:
+        bits = real(x * denormal_scale if x < smallest else x).view(integer)
+        exponent = integer(integer(bits - root_half_bits) >> digits)
+        f = integer(bits - (exponent << digits)).view(real) - one
+        steps = real(np.int32(exponent - digits if x < smallest else exponent))
+        s = f / (two + f)  # log(1 + f) is 2 atanh(s), and 2s is f - sf.
+        tail = s * (f - s * s * polynomial(s * s, log_series)) - (steps * ln2_low + correction)
+        special = -infinity if x == zero else x if x > zero else nan
+        return steps * ln2_high + (f - tail) if (x > zero) & (x < infinity) else special
+
+    @approximation
+    def log(x: Any) -> Any:
+        return corrected_log(x, zero)
+
+    @approximation
+    def log1p(x: Any) -> Any:
+        total = one + x
+        return corrected_log(total, (x - (total - one)) / total) if total != one else x
+
+    functions = (exp, expm1, tanh, sigmoid, log, log1p)
+    return {f"{function.__name__}_{real.__name__}": function for function in functions}
+
+
+RULES = _functions(np.float32, np.int32, 7, 4) | _functions(np.float64, np.int64, 13, 10)

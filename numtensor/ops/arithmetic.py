@@ -1,0 +1,244 @@
+"""Arithmetic and the functions of one real number. As in TensorFlow, operands share a dtype and none is promoted."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numtensor import ops
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.ops.arguments import borrowed, of_one_dtype
+from numtensor.ops.elementwise import FLOATS, NUMBERS, SIGNED, Elementwise, Large, binary, unary
+from numtensor.ops.strings import joined_pairwise
+from numtensor.tensor.operators import operator
+from numtensor.tensor.storage import Array
+
+__all__ = [
+    "abs",
+    "acos",
+    "add",
+    "add_n",
+    "asin",
+    "atan",
+    "atan2",
+    "ceil",
+    "clip_by_value",
+    "cos",
+    "cosh",
+    "divide",
+    "divide_no_nan",
+    "exp",
+    "expm1",
+    "floor",
+    "floordiv",
+    "floormod",
+    "log",
+    "log1p",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "pow",
+    "reciprocal",
+    "rint",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "softplus",
+    "sqrt",
+    "square",
+    "squared_difference",
+    "subtract",
+    "tan",
+    "tanh",
+    "truediv",
+]
+
+_ALONE, _NUMPY = Large.NUMPY_IF_ALONE, Large.NUMPY
+
+
+def _nonzero(divisor: Array) -> Array:
+    if divisor.dtype.kind != "f" and np.count_nonzero(divisor) < divisor.size:
+        raise InvalidArgumentError("Integer division by zero.")
+    return divisor
+
+
+def quotient_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.kind == "f" else np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
+
+
+def _divide(x: Array, y: Array) -> Array:
+    return x / y if x.dtype.kind == "f" else np.divide(x, y, dtype=quotient_dtype(x.dtype))
+
+
+def _floordiv(x: Array, y: Array) -> Array:
+    if x.dtype.kind != "f":
+        return x // _nonzero(y)
+    return np.floor(np.divide(x, y, dtype=np.promote_types(x.dtype, np.float32))).astype(x.dtype, copy=False)
+
+
+def _pow(x: Array, y: Array) -> Array:
+    if y.dtype.kind == "i" and (y < 0).any():
+        raise DTypeError("An integer cannot be raised to a negative power. Convert it to a float with nt.cast first.")
+    return np.power(x, y)
+
+
+def _sigmoid(x: Array) -> Array:
+    small = np.exp(-np.abs(x), dtype=np.promote_types(x.dtype, np.float32))
+    return (np.where(x >= 0, 1, small) / (1 + small)).astype(x.dtype, copy=False)
+
+
+def _only_where(condition: Any, g: Any) -> Any:
+    return ops.where(condition, g, 0)
+
+
+add = binary(
+    Elementwise("add", np.add, NUMBERS + "O", lambda g, *_: g, lambda g, *_: g, text=joined_pairwise),
+    "`x + y`; strings are joined",
+)
+subtract = binary(Elementwise("subtract", np.subtract, NUMBERS, lambda g, *_: g, lambda g, *_: -g), "`x - y`")
+multiply = binary(
+    Elementwise("multiply", np.multiply, NUMBERS, lambda g, z, x, y: g * y, lambda g, z, x, y: g * x), "`x * y`"
+)
+divide = truediv = binary(
+    Elementwise(
+        "divide", _divide, NUMBERS, lambda g, z, x, y: g / y, lambda g, z, x, y: -g * z / y, result=quotient_dtype
+    ),
+    "`x / y`; integers give float32 up to 16 bits, and float64 above",
+)
+divide_no_nan: Callable[..., Any] = binary(
+    Elementwise(
+        "divide_no_nan",
+        lambda x, y: np.where(y == 0, 0, x / y),
+        FLOATS,
+        lambda g, z, x, y: divide_no_nan(g, y),
+        lambda g, z, x, y: divide_no_nan(-g * z, y),
+    ),
+    "`x / y`, or 0 where `y` is 0",
+)
+floordiv = binary(Elementwise("floordiv", _floordiv, NUMBERS), "`x / y`, rounded down")
+floormod = mod = binary(
+    Elementwise("floormod", lambda x, y: x % _nonzero(y), NUMBERS, lambda g, *_: g, lambda g, z, x, y: -g * (x // y)),
+    "remainder, with the sign of `y`",
+)
+maximum = binary(
+    Elementwise(
+        "maximum",
+        np.maximum,
+        NUMBERS,
+        lambda g, z, x, y: _only_where(x >= y, g),
+        lambda g, z, x, y: _only_where(x < y, g),
+    ),
+    "larger of `x` and `y`",
+)
+minimum = binary(
+    Elementwise(
+        "minimum",
+        np.minimum,
+        NUMBERS,
+        lambda g, z, x, y: _only_where(x <= y, g),
+        lambda g, z, x, y: _only_where(x > y, g),
+    ),
+    "smaller of `x` and `y`",
+)
+atan2 = binary(
+    Elementwise(
+        "atan2",
+        np.arctan2,
+        FLOATS,
+        lambda g, z, y, x: g * x / (x * x + y * y),
+        lambda g, z, y, x: -g * y / (x * x + y * y),
+        large=_NUMPY,
+    ),
+    "angle of the point whose ordinate is the first operand and whose abscissa is the second",
+)
+
+negative = unary(Elementwise("negative", np.negative, SIGNED, lambda g, y, x: -g), "`-x`")
+abs = unary(Elementwise("abs", np.abs, NUMBERS, lambda g, y, x: g * sign(x)), "absolute value")
+sign: Callable[..., Any] = unary(Elementwise("sign", np.sign, NUMBERS, lambda g, y, x: ops.zeros_like(x)), "-1, 0 or 1")
+square = unary(Elementwise("square", np.square, NUMBERS, lambda g, y, x: 2 * g * x), "`x * x`")
+sqrt = unary(Elementwise("sqrt", np.sqrt, FLOATS, lambda g, y, x: g / (2 * y)), "square root")
+rsqrt = unary(Elementwise("rsqrt", lambda x: 1 / np.sqrt(x), FLOATS, lambda g, y, x: -g * y / (2 * x)), "`1 / sqrt(x)`")
+floor = unary(Elementwise("floor", np.floor, FLOATS), "largest whole number that is not above `x`")
+ceil = unary(Elementwise("ceil", np.ceil, FLOATS), "smallest whole number that is not below `x`")
+rint = unary(Elementwise("rint", np.rint, FLOATS), "nearest whole number, with ties to even")
+sigmoid = unary(Elementwise("sigmoid", _sigmoid, FLOATS, lambda g, y, x: g * y * (1 - y)), "`1 / (1 + exp(-x))`")
+exp = unary(Elementwise("exp", np.exp, FLOATS, lambda g, y, x: g * y, large=_ALONE), "`e ** x`")
+expm1 = unary(Elementwise("expm1", np.expm1, FLOATS, lambda g, y, x: g * exp(x), large=_ALONE), "`exp(x) - 1`")
+log = unary(Elementwise("log", np.log, FLOATS, lambda g, y, x: g / x, large=_ALONE), "natural logarithm")
+log1p = unary(Elementwise("log1p", np.log1p, FLOATS, lambda g, y, x: g / (1 + x), large=_ALONE), "`log(1 + x)`")
+tanh = unary(Elementwise("tanh", np.tanh, FLOATS, lambda g, y, x: g * (1 - y * y), large=_ALONE), "hyperbolic tangent")
+sin = unary(Elementwise("sin", np.sin, FLOATS, lambda g, y, x: g * cos(x), large=_NUMPY), "sine")
+cos: Callable[..., Any] = unary(Elementwise("cos", np.cos, FLOATS, lambda g, y, x: -g * sin(x), large=_NUMPY), "cosine")
+tan = unary(Elementwise("tan", np.tan, FLOATS, lambda g, y, x: g * (1 + y * y), large=_NUMPY), "tangent")
+asin = unary(Elementwise("asin", np.arcsin, FLOATS, lambda g, y, x: g * rsqrt(1 - x * x), large=_NUMPY), "arcsine")
+acos = unary(Elementwise("acos", np.arccos, FLOATS, lambda g, y, x: -g * rsqrt(1 - x * x), large=_NUMPY), "arccosine")
+atan = unary(Elementwise("atan", np.arctan, FLOATS, lambda g, y, x: g / (1 + x * x), large=_NUMPY), "arctangent")
+sinh = unary(Elementwise("sinh", np.sinh, FLOATS, lambda g, y, x: g * cosh(x), large=_NUMPY), "hyperbolic sine")
+cosh: Callable[..., Any] = unary(
+    Elementwise("cosh", np.cosh, FLOATS, lambda g, y, x: g * sinh(x), large=_NUMPY), "hyperbolic cosine"
+)
+
+_POW = Elementwise(
+    "pow",
+    _pow,
+    NUMBERS,
+    lambda g, z, x, y: g * y * x ** ops.where(y == 0, y, y - 1),
+    lambda g, z, x, y: g * z * log(ops.where(x > 0, x, 1)),
+    large=_NUMPY,
+)
+_CLIP = Elementwise(
+    "clip_by_value",
+    lambda x, low, high: np.maximum(np.minimum(x, high), low),
+    NUMBERS,
+    lambda g, z, x, low, high: _only_where((x >= low) & (x <= high), g),
+    lambda g, z, x, low, high: _only_where(minimum(x, high) < low, g),
+    lambda g, z, x, low, high: _only_where((x > high) & (high >= low), g),
+)
+
+
+@operator
+def pow(x: Any, y: Any, name: str | None = None) -> Any:
+    """Elementwise `x ** y`."""
+    base, exponent = of_one_dtype((x, y), borrowed)
+    return square(base) if type(y) in (int, float) and y == 2 else _POW(base, exponent)
+
+
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+    """Raise values below the minimum to it, and lower those above the maximum."""
+    return _CLIP(*of_one_dtype((borrowed(t), clip_value_min, clip_value_max), borrowed))
+
+
+def round(x: Any, name: str | None = None) -> Any:
+    """Elementwise nearest whole number, with ties to even. Integers stay as they are."""
+    tensor = x if isinstance(x, ops.ragged.RaggedTensor) else ops.arguments.operand(x)
+    return tensor if tensor.dtype.is_integer else rint(tensor)
+
+
+def reciprocal(x: Any, name: str | None = None) -> Any:
+    """Elementwise `1 / x`."""
+    return divide(1, borrowed(x))
+
+
+def squared_difference(x: Any, y: Any, name: str | None = None) -> Any:
+    """Elementwise `(x - y) ** 2`."""
+    return square(subtract(x, y))
+
+
+def softplus(features: Any, name: str | None = None) -> Any:
+    """Elementwise `log(1 + exp(x))`, without overflow."""
+    x = borrowed(features)
+    return maximum(x, 0) + log1p(exp(ops.where(x >= 0, -x, x)))
+
+
+def add_n(inputs: Sequence[Any], name: str | None = None) -> Any:
+    """The elementwise sum of a list of tensors of one shape."""
+    tensors = of_one_dtype(list(inputs))
+    if not all(tensor.shape.is_compatible_with(tensors[0].shape) for tensor in tensors):
+        raise InvalidArgumentError(f"add_n needs equal shapes; got {', '.join(str(t.shape) for t in tensors)}.")
+    return functools.reduce(add, tensors)

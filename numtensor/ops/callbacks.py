@@ -1,0 +1,104 @@
+"""Running Python as part of a traced function, and choosing between functions."""
+
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtensor.errors import InvalidArgumentError
+from numtensor.ops.arguments import operand
+from numtensor.tensor.op import Effect, Op, apply
+from numtensor.tensor.ragged import wrap
+from numtensor.tensor.recording import current
+from numtensor.tensor.spec import Spec, TensorSpec, conformed
+from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Stored
+
+__all__ = ["cond", "numpy_function", "print", "py_function", "while_loop"]
+
+# An op with several results gives them as a tuple, from which this picks one.
+ITEM = Op("item", lambda results, position, kind: results[position], lambda results, position, kind: kind)
+SEVERAL = Abstract((), bool)
+
+
+def _results(
+    function: Callable[..., Any], inputs: Sequence[Any], specs: tuple[Spec, ...], single: bool, numpy: bool
+) -> list[Any]:
+    returned = function(*([tensor.numpy() for tensor in inputs] if numpy else inputs))
+    values = (
+        [returned]
+        if single or (len(specs) == 1 and not isinstance(returned, list | tuple))
+        else list(returned)
+        if specs
+        else []
+    )
+    if len(values) != len(specs):
+        raise InvalidArgumentError(f"The function returned {len(values)} values, but Tout has {len(specs)}.")
+    return [conformed(value, spec) for value, spec in zip(values, specs, strict=True)]
+
+
+def _evaluate(*inputs: Any, function: Callable[..., Any], **form: Any) -> tuple[Any, ...]:
+    return tuple(tensor._data for tensor in _results(function, list(map(wrap, inputs)), **form))
+
+
+_CALL = Op("py_function", _evaluate, lambda *_, **__: SEVERAL, effect=Effect.WRITES)
+
+
+def _call(function: Callable[..., Any], arguments: Sequence[Any], types: Any, numpy: bool) -> Any:
+    single = not isinstance(types, list | tuple)
+    specs = tuple(kind if isinstance(kind, Spec) else TensorSpec(None, kind) for kind in ([types] if single else types))
+    inputs = [
+        value if isinstance(value, Stored) and not hasattr(value, "assign") else operand(value) for value in arguments
+    ]
+    if current.tracer is None:
+        results = _results(function, inputs, specs, single, numpy)
+    else:
+        several = apply(_CALL, *inputs, function=function, specs=specs, single=single, numpy=numpy)
+        results = [apply(ITEM, several, position=position, kind=spec.abstract()) for position, spec in enumerate(specs)]
+    return results[0] if single else results
+
+
+def py_function(func: Callable[..., Any], inp: Sequence[Any], Tout: Any, name: str | None = None) -> Any:
+    """Call `func` on real tensors each time a traced function runs. `Tout` is a dtype or spec, or a list of them.
+
+    A trace does not know the results' shapes, unless specs or `set_shape` give them.
+    """
+    return _call(func, inp, Tout, numpy=False)
+
+
+def numpy_function(
+    func: Callable[..., Any], inp: Sequence[Any], Tout: Any, stateful: bool = True, name: str | None = None
+) -> Any:
+    """Like `py_function`, but `func` gets NumPy arrays, and `bytes` for a single string."""
+    return _call(func, inp, Tout, numpy=True)
+
+
+def print(*inputs: Any, output_stream: Any = None, sep: str = " ", end: str = "\n", name: str | None = None) -> None:
+    """Print values, and those of tensors, each time a traced function runs."""
+
+    def show(*values: Any) -> None:
+        given = iter(values)
+        shown = [next(given) if isinstance(value, Stored) else value for value in inputs]
+        builtins.print(*map(format, shown), sep=sep, end=end, file=output_stream)
+
+    py_function(show, [value for value in inputs if isinstance(value, Stored)], [])
+
+
+def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None) -> Any:
+    """`true_fn() if pred else false_fn()`. That plain spelling is traced just as well."""
+    return true_fn() if pred else false_fn()
+
+
+def while_loop(
+    cond: Callable[..., Any],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    *,
+    maximum_iterations: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Replace `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)` is true."""
+    values, turns = [value if isinstance(value, Stored) else operand(value) for value in loop_vars], 0
+    while (maximum_iterations is None or turns < maximum_iterations) and cond(*values):
+        result = body(*values)
+        values, turns = list(result) if isinstance(result, list | tuple) else [result], turns + 1
+    return values if isinstance(loop_vars, list) else tuple(values)

@@ -1,0 +1,186 @@
+"""Ops on sparse tensors. The gradient of one is that of its values."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numtensor import ops
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.ops.arguments import Shape, axes_argument, axis_argument, known, operand, sizes_argument
+from numtensor.tensor import dtypes
+from numtensor.tensor.op import Op, apply
+from numtensor.tensor.operators import operator
+from numtensor.tensor.sparse import SparseTensor
+from numtensor.tensor.storage import Dense, Sparse, map_arrays, read_only, to_array
+from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Tensor
+
+__all__ = [
+    "concat",
+    "from_dense",
+    "map_values",
+    "reduce_sum",
+    "reorder",
+    "reshape",
+    "retain",
+    "sparse_dense_matmul",
+    "to_dense",
+    "transpose",
+]
+
+
+def _assemble(indices: Dense, values: Dense, shape: Shape) -> Sparse:
+    places = to_array(indices)
+    if len(values.shape) != 1 or (places.shape != (*values.shape, len(shape)) and (places.size or values.shape[0])):
+        raise InvalidArgumentError(
+            "A SparseTensor takes indices of shape (n, rank), n values and a dense_shape of rank sizes; "
+            f"got shapes {places.shape} and {values.shape}, and {list(shape)}."
+        )
+    places = places.reshape(*values.shape, len(shape))
+    if (outside := ((places < 0) | (places >= shape)).any(axis=1)).any():
+        raise InvalidArgumentError(
+            f"Each value needs an index within dense_shape {list(shape)}; got {places[outside][:1].tolist()}."
+        )
+    return Sparse(places.copy(), values, shape)  # Kernels trust the indices, so nothing else may reach them.
+
+
+_ASSEMBLE = Op(
+    "sparse_tensor",
+    _assemble,
+    lambda indices, values, shape: Abstract(known(shape), values.dtype, sparse=True),
+    gradient=lambda index, g, *_, **__: g if index else None,
+)
+
+
+@operator
+def sparse_tensor(indices: Any, values: Any, dense_shape: Any) -> SparseTensor:
+    shape = sizes_argument("dense_shape", dense_shape)
+    return apply(_ASSEMBLE, operand(indices, dtypes.int64), operand(values), shape=shape)
+
+
+def _infer_part(x: Any, part: str) -> Abstract:
+    shape = {"values": (None,), "indices": (None, len(x.shape)), "shape": (len(x.shape),)}[part]
+    return Abstract(shape, x.dtype if part == "values" else np.int64)
+
+
+_PART = Op(
+    "sparse_part",
+    lambda x, part: np.array(x.shape, np.int64) if part == "shape" else map_arrays(getattr(x, part), read_only),
+    _infer_part,
+    gradient=lambda _, g, *__, **___: g,
+)
+
+
+@operator
+def sparse_part(x: SparseTensor, part: str) -> Tensor:
+    return apply(_PART, x, part=part)
+
+
+def _sizes(x: Any) -> Shape:
+    if not isinstance(x, SparseTensor):
+        raise DTypeError(f"Expected a SparseTensor; got a {type(x).__name__}. Convert it with nt.sparse.from_dense.")
+    return tuple(x.dense_shape[axis] if size is None else size for axis, size in enumerate(x._data.shape))
+
+
+def _positions(x: SparseTensor) -> Tensor:
+    """Each entry's place in row-major order."""
+    return ops.indexing.flattened(x.indices, _sizes(x))[0]
+
+
+def to_dense(
+    sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None
+) -> Tensor:
+    """The entries, with `default_value` or zero elsewhere. With `validate_indices`, a repeated index is an error."""
+    shape = _sizes(sp_input)
+    if validate_indices and ops.reduce_any((places := ops.sort(_positions(sp_input)))[1:] == places[:-1]):
+        raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
+    filler = ops.zeros((), sp_input.dtype) if default_value is None else operand(default_value, sp_input.dtype)
+    return ops.tensor_scatter_nd_update(ops.fill(shape, filler), sp_input.indices, sp_input.values)
+
+
+def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
+    """The values that are not zero, false or the empty string."""
+    x = operand(tensor)
+    indices = ops.where(x != ops.zeros((), x.dtype))
+    return SparseTensor(indices, ops.gather_nd(x, indices), ops.shapes.sizes(x))
+
+
+def _picked(x: SparseTensor, entries: Tensor) -> SparseTensor:
+    return SparseTensor(ops.gather(x.indices, entries), ops.gather(x.values, entries), _sizes(x))
+
+
+def reorder(sp_input: SparseTensor, name: str | None = None) -> SparseTensor:
+    """The same entries in row-major order."""
+    for axis in reversed(range(len(_sizes(sp_input)))):  # One flat position might not fit in 64 bits.
+        sp_input = _picked(sp_input, ops.argsort(sp_input.indices[:, axis]))
+    return sp_input
+
+
+def retain(sp_input: SparseTensor, to_retain: Any) -> SparseTensor:
+    """Only the entries for which `to_retain` is true."""
+    return _picked(sp_input, ops.boolean_mask(ops.range(ops.size(sp_input.values)), to_retain))
+
+
+def map_values(op: Callable[..., Any], sp_input: SparseTensor, *args: Any, **kwargs: Any) -> SparseTensor:
+    """Replace the entries by `op(entries, *args, **kwargs)`."""
+    return sp_input.with_values(op(sp_input.values, *args, **kwargs))
+
+
+def reshape(sp_input: SparseTensor, shape: Any, name: str | None = None) -> SparseTensor:
+    """The same entries in another shape, of which one size may be -1."""
+    new = ops.shapes.resolved(tuple(map(int, _sizes(sp_input))), tuple(map(int, shape)))
+    strides = operand([math.prod(new[axis + 1 :]) for axis in range(len(new))], dtypes.int64)
+    return SparseTensor(
+        _positions(sp_input)[:, None] // strides % operand(list(new), dtypes.int64), sp_input.values, new
+    )
+
+
+def transpose(sp_input: SparseTensor, perm: Any = None, name: str | None = None) -> SparseTensor:
+    """Put the axes in the order `perm`, by default reversed."""
+    shape = _sizes(sp_input)
+    order = ops.shapes.permutation(perm, len(shape))
+    return reorder(
+        SparseTensor(ops.gather(sp_input.indices, order, axis=1), sp_input.values, [shape[a] for a in order])
+    )
+
+
+def concat(
+    axis: int, sp_inputs: Sequence[SparseTensor], expand_nonconcat_dims: bool = False, name: str | None = None
+) -> SparseTensor:
+    """Join along an axis. The other sizes must match, or with `expand_nonconcat_dims` become the largest."""
+    shapes = ops.stack([operand(list(_sizes(part)), dtypes.int64) for part in sp_inputs])
+    along = ops.one_hot(axis_argument(axis, sp_inputs[0].ndim), sp_inputs[0].ndim, dtype=dtypes.int64)
+    others = ops.reduce_max(shapes, 0) * (1 - along)
+    if not expand_nonconcat_dims and ops.reduce_any(shapes * (1 - along) != others):
+        raise InvalidArgumentError("The shapes differ on another axis too. Pass expand_nonconcat_dims=True.")
+    starts = ops.cumsum(shapes * along, exclusive=True)
+    indices = ops.concat([part.indices + starts[n] for n, part in enumerate(sp_inputs)], 0)
+    return reorder(
+        SparseTensor(
+            indices, ops.concat([part.values for part in sp_inputs], 0), others + ops.reduce_sum(shapes * along, 0)
+        )
+    )
+
+
+def reduce_sum(
+    sp_input: SparseTensor, axis: Any = None, keepdims: bool | None = None, *, name: str | None = None
+) -> Tensor:
+    """The dense sum along `axis`: one axis, a list, or None for all."""
+    shape = _sizes(sp_input)
+    axes = axes_argument(axis, len(shape))
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    total = ops.scatter_nd(ops.gather(sp_input.indices, kept, axis=1), sp_input.values, [shape[axis] for axis in kept])
+    return ops.reshape(total, [1 if axis in axes else size for axis, size in enumerate(shape)]) if keepdims else total
+
+
+def sparse_dense_matmul(
+    sp_a: SparseTensor, b: Any, adjoint_a: bool = False, adjoint_b: bool = False, name: str | None = None
+) -> Tensor:
+    """The product of a sparse and a dense matrix, either of which may be transposed first."""
+    (rows, inner), first = _sizes(sp_a)[:: -1 if adjoint_a else 1], int(adjoint_a)
+    dense = operand(b, sp_a.dtype)
+    dense = ops.ensure_shape(ops.transpose(dense) if adjoint_b else dense, known([inner, None]))
+    products = ops.gather(dense, sp_a.indices[:, 1 - first]) * sp_a.values[:, None]
+    return ops.unsorted_segment_sum(products, sp_a.indices[:, first], rows)

@@ -1,0 +1,129 @@
+"""Ops that turn each string into a row of pieces. A missing string gives an empty row."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor import kernels, ops
+from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.memory import INT64, allocate
+from numtensor.ops.arguments import borrowed, operand
+from numtensor.ops.strings import arrow, character_starts, plain_text, reduce_join
+from numtensor.tensor import dtypes
+from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.from_arrow import from_arrow
+from numtensor.tensor.op import Op, apply
+from numtensor.tensor.storage import Dense, Ragged, splits_of, to_array
+from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
+from numtensor.tensor.symbol import Abstract
+
+__all__ = ["bytes_split", "split", "unicode_decode", "unicode_encode", "unicode_split"]
+
+
+def _to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callable[..., Any]:
+    """An op from a function of a flat Arrow array to ragged storage. One string gives a vector."""
+
+    def evaluate(x: Strings, **attributes: Any) -> Any:
+        rows = cut(x.to_arrow(), **attributes)
+        for axis in range(len(x.shape) - 1, 0, -1):
+            rows = Ragged(rows, np.arange(math.prod(x.shape[:axis]) + 1) * x.shape[axis])
+        return rows if x.shape else rows.values
+
+    op = Op(
+        name,
+        evaluate,
+        lambda x, **_: Abstract(x.shape[:1] + (None,) * max(len(x.shape), 1), dtype, len(x.shape)),
+        evaluate,
+    )
+
+    def function(value: Any, **attributes: Any) -> Any:
+        return ops.ragged.map_flat_values(lambda x: apply(op, operand(x, dtypes.string), **attributes), value)
+
+    return function
+
+
+def _split(array: pa.Array, separator: bytes, most: int) -> Any:
+    if separator:
+        return from_arrow(arrow("split_pattern", array, separator, max_splits=None if most < 0 else most))
+    data, offsets = bytes_of(array)
+    text, splits = allocate((len(data) + 1,), data.dtype), allocate(offsets.shape, INT64)
+    ends = allocate(((len(data) + len(array)) // 2 + 2,), INT64)
+    kernels.text.split_on_spaces(data, offsets, len(data) if most < 0 else min(most, len(data)), text, ends, splits)
+    return Ragged(Strings(Words(text_from(text, ends[: splits[-1] + 1]))), splits)
+
+
+def _bytes(array: pa.Array) -> Ragged:
+    data, offsets = bytes_of(array)
+    return Ragged(Strings(Words(text_from(data, np.arange(len(data) + 1)))), offsets)
+
+
+def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
+    try:
+        array.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        array = pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], pa.large_binary())
+    data, offsets = bytes_of(array)
+    starts = character_starts(data)
+    values = (
+        np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.int32)
+        if decode
+        else Strings(Words(text_from(data, starts)))
+    )
+    return Ragged(values, starts.searchsorted(offsets))
+
+
+_SPLIT = _to_rows("split", _split)
+_BYTES = _to_rows("bytes_split", _bytes)
+_CHARACTERS = _to_rows("unicode_split", _characters)
+_CODE_POINTS = _to_rows("unicode_decode", _characters, np.int32)
+
+
+def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
+    """Each string's pieces, as `bytes.split` gives them: between `sep`s, or else between runs of white space."""
+    return _SPLIT(input, separator=b"" if sep is None else plain_text(sep), most=whole_number("maxsplit", maxsplit))
+
+
+def bytes_split(input: Any, name: str | None = None) -> Any:
+    """Each string's bytes, as strings."""
+    return _BYTES(input)
+
+
+def _checked_errors(encoding: str, errors: str) -> str:
+    if encoding.upper() not in ("UTF-8", "UTF8") or errors not in ("replace", "ignore", "strict"):
+        raise InvalidArgumentError(
+            f"Encoding must be 'UTF-8', and errors 'replace', 'ignore' or 'strict'; got {encoding!r} and {errors!r}."
+        )
+    return errors
+
+
+def unicode_split(input: Any, input_encoding: str, errors: str = "replace", *, name: str | None = None) -> Any:
+    """Each UTF-8 string's characters, as strings. `errors` is as for `bytes.decode`."""
+    return _CHARACTERS(input, errors=_checked_errors(input_encoding, errors), decode=False)
+
+
+def unicode_decode(input: Any, input_encoding: str, errors: str = "replace", *, name: str | None = None) -> Any:
+    """Each UTF-8 string's characters, as int32 code points. `errors` is as for `bytes.decode`."""
+    return _CODE_POINTS(input, errors=_checked_errors(input_encoding, errors), decode=True)
+
+
+def _encode(x: Dense, errors: str) -> Strings:
+    points = to_array(x).reshape(-1)
+    bad = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points < 0xE000))
+    if errors == "strict" and bad.any():
+        raise InvalidArgumentError(f"{points[bad][0]} is not a Unicode character.")
+    points = np.where(bad, 0xFFFD, points).astype("<i4")
+    kept = ~bad if errors == "ignore" else np.ones_like(bad)
+    data = np.frombuffer(points[kept].tobytes().decode("utf-32-le").encode(), np.uint8)
+    return Strings(Words(text_from(data, character_starts(data)[splits_of(kept)])), None, x.shape)
+
+
+_ENCODE = Op("unicode_encode", _encode, lambda x, errors: Abstract(x.shape, object), _encode, per_value=True)
+
+
+def unicode_encode(input: Any, output_encoding: str, errors: str = "replace", *, name: str | None = None) -> Any:
+    """The UTF-8 string for each row of int32 code points on the last axis."""
+    errors, points = _checked_errors(output_encoding, errors), borrowed(input, dtypes.int32)
+    return reduce_join(ops.ragged.map_flat_values(lambda x: apply(_ENCODE, x, errors=errors), points), -1)

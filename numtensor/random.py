@@ -1,0 +1,3 @@
+"""TensorFlow's `random` namespace."""
+
+from numtensor.ops.random import *

@@ -1,0 +1,150 @@
+"""The kernels behind large arrays, at the values and layouts where they could differ from NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.special
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import numtensor as nt
+from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.broadcasting import LARGE
+
+DTYPES = ["bool", "int8", "int32", "int64", "uint8", "uint64", "float16", "float32", "float64"]
+
+
+def large(values, dtype):
+    return np.resize(np.array(values, dtype), LARGE + 3)
+
+
+def every_kind_of_float(dtype):
+    """Random bit patterns, everyday sizes, the neighbourhoods of 0 and ±1, and the special values."""
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    patterns = np.frombuffer(random.bytes(LARGE * info.bits // 8), dtype)
+    near = random.normal(size=LARGE) * 10 ** random.uniform(-9, 0, LARGE)
+    special = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, info.max, info.min, info.tiny, info.smallest_subnormal]
+    wide = random.uniform(-1.2, 1.2, LARGE) * np.log(info.max)
+    others = np.concatenate([near, near + 1, near - 1, random.normal(size=LARGE) * 4, wide, special]).astype(dtype)
+    return np.concatenate([patterns[np.isfinite(patterns)], others])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid"])
+def test_approximations_are_within_4_ulp(name, dtype):
+    x = every_kind_of_float(dtype)
+    got = nt.function(lambda x: getattr(nt, name)(x) * 1)(x).numpy()  # In a chain, the op's own polynomial runs.
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name, scipy.special.expit)(x.astype(np.longdouble))
+        want = exact.astype(dtype)
+        ordinary = np.isfinite(want) & (want != 0)
+        assert (np.abs(got - exact) / np.spacing(np.abs(want)))[ordinary].max() <= 4
+    np.testing.assert_array_equal(got[~ordinary], want[~ordinary])
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(DTYPES, 2)))
+def test_casts(source, target):
+    x = np.resize(
+        np.array([0, 1, 100.5, 2.75, 127] if "float" in source else [0, 1, -1, 300, 2**40 + 5, 2**24 + 1]).astype(
+            source
+        ),
+        LARGE,
+    )
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(nt.cast(x, target), x.astype(target), strict=True)
+
+
+def test_float16_conversions_are_exact():
+    halves = np.resize(np.arange(2**16, dtype=np.uint16), LARGE).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        singles = np.concatenate([every_kind_of_float("float32"), (wide[1:] + wide[:-1]) / 2])
+        np.testing.assert_array_equal(nt.cast(halves, nt.float32), wide)
+        np.testing.assert_array_equal(nt.cast(singles, nt.float16), singles.astype(np.float16))
+
+
+@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("target", ["int8", "int32", "uint8", "int64", "uint64"])
+def test_floats_at_the_ends_of_an_integer_range(source, target):
+    limits = np.iinfo(target)
+    with np.errstate(over="ignore"):
+        beyond = np.array([np.inf, -np.inf, float(limits.max + 1), -2.0 * limits.max], source)
+    for x in (beyond, np.resize(beyond, LARGE)):
+        assert nt.saturate_cast(x, target).numpy()[:4].tolist() == [limits.max, limits.min] * 2
+    for value in (*beyond, np.nan):
+        with pytest.raises(InvalidArgumentError, match=f"has no {target} value"):
+            nt.cast(np.append(large([-0.5], source), np.array(value, source)), target)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_integer_division_at_the_ends(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x, y = (
+        large(column, dtype)
+        for column in zip(*itertools.product([low, high, -7, 0, 7], [low, high, -1, 2, -3]), strict=True)
+    )
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(nt.math.floordiv(x, y), x // y)
+        np.testing.assert_array_equal(nt.math.floormod(x, y), x % y)
+    with pytest.raises(InvalidArgumentError, match="division by zero"):
+        nt.function(lambda x: (x // x) + 1)(x)
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum", "less", "not_equal", "divide_no_nan", "floormod", "floordiv"])
+def test_special_floats_give_the_same_at_any_size(name):
+    x, y = np.float32(list(itertools.product([np.nan, np.inf, -np.inf, 0, 1, -2.5], repeat=2))).T
+    np.testing.assert_array_equal(getattr(nt, name)(large(x, "f4"), large(y, "f4"))[:36], getattr(nt, name)(x, y))
+
+
+@settings(max_examples=25)
+@given(st.permutations([3, 5, 1, 17_500]), st.lists(st.booleans(), min_size=8, max_size=8))
+def test_any_broadcast(shape, full):
+    random = np.random.default_rng(0)
+    x, y = (random.integers(0, 99, np.where(chosen, shape, 1)) for chosen in (full[:4], full[4:]))
+    wide = nt.broadcast_to(x, shape)
+    np.testing.assert_array_equal(wide - y, np.broadcast_to(x - y, shape))
+    np.testing.assert_allclose(nt.atan2(nt.cast(wide, nt.float64), y), np.broadcast_to(np.arctan2(x, y), shape))
+
+
+@pytest.mark.parametrize("shape", [(700_001,), (3, 300_000), (300_000, 3), (1000, 301), (40, 300, 30)])
+def test_reductions_are_accurate_and_the_same_on_any_threads(shape):
+    x = np.random.default_rng(0).normal(1000, 1, shape).astype(np.float32)
+    for axis in range(len(shape)):
+        nt.config.set_num_threads(1)
+        alone = nt.reduce_sum(x, axis).numpy()
+        nt.config.set_num_threads(None)
+        np.testing.assert_array_equal(nt.reduce_sum(x, axis), alone)
+        np.testing.assert_allclose(alone, x.sum(axis, np.float64), rtol=1e-7)
+    x.flat[12345] = np.nan
+    assert np.isnan(nt.reduce_max(x).numpy())
+
+
+@pytest.mark.parametrize("bad", [-1, 7, 2**40])
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_gather_out_of_range_names_the_index(bad, size):
+    with pytest.raises(InvalidArgumentError, match=rf"index {bad} is not in \[0, 7\)"):
+        nt.gather(np.ones((7, 3), np.uint8), np.append(np.zeros(size, int), bad))
+
+
+def test_argsort_puts_nan_last_and_keeps_ties_in_order():
+    x = large([1, np.nan, -0.0, 0.0, -np.nan, -np.inf, -2], "float32")
+    np.testing.assert_array_equal(nt.argsort(x), x.argsort(kind="stable"))
+    np.testing.assert_array_equal(nt.argsort(x, direction="DESCENDING"), (-x).argsort(kind="stable"))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        nt.identity,
+        nt.round,
+        lambda x: nt.cast(x, nt.int64),
+        lambda x: nt.saturate_cast(x, nt.int64),
+        lambda x: nt.reduce_sum(x, []),
+        nt.function(lambda x: x[1:]),
+    ],
+)
+def test_no_result_shares_the_callers_array(op):
+    x = np.arange(LARGE)
+    assert not np.shares_memory(np.asarray(op(x)), x)
