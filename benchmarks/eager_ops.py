@@ -92,9 +92,7 @@ def _cell(ours, peer, target, unit):
 def compare():
     small = [in_new_process(_seconds, library, SMALL) for library in ("numtensor", "TensorFlow")]
     ours, *peers = (in_new_process(_seconds, library, LARGE) for library in ("numtensor", "TensorFlow", "NumPy"))
-    print(
-        f"\n| Op | 10 elements (target {SMALL_TARGET}x) | µs | 10M elements (target {LARGE_TARGET}x) | ms |\n|---|---|---|---|---|"
-    )
+    print(f"\n| Op | 10 elements (target {SMALL_TARGET}x) | µs | 10M (target {LARGE_TARGET}x) | ms |\n|" + "---|" * 5)
     for op in OPS:
         large = _cell(ours[op], min(peer[op] for peer in peers), LARGE_TARGET, 1e3) if op in ours else " | "
         print(f"| `{op}` | {_cell(small[0][op], small[1][op], SMALL_TARGET, 1e6)} | {large} |", flush=True)

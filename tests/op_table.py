@@ -132,6 +132,7 @@ CASES = ELEMENTWISE | {
         for axis in (None, 1, (0, 2))
     },
     "argmax": Case(lambda x: nt.argmax(x, 1), lambda x: x.argmax(1), THREE, WIDE, least_size=1),
+    "argmin": Case(lambda x: nt.argmin(x[..., :3], 2), lambda x: x[..., :3].argmin(2), THREE, WIDE, least_size=1),
     "cumsum": Case(lambda x: nt.cumsum(x, 1, True, True), kept(lambda x: x[:, ::-1].cumsum(1)[:, ::-1] - x), ONE, WIDE),
     "cumprod": Case(nt.cumprod, kept(lambda x: x.cumprod(0)), ONE, WIDE),
     "softmax": Case(nt.nn.softmax, lambda x: scipy.special.softmax(x, -1), ONE, FLOATS[:2], least_size=1),

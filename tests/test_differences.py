@@ -189,6 +189,10 @@ def test_the_mean_of_integers_is_exact():
     assert float(nt.reduce_mean([1, 2])) == 1.5
 
 
+def test_splitting_invents_no_empty_word():
+    assert nt.strings.split(["a"], maxsplit=1).to_list() == [[b"a"]]
+
+
 def test_nan_sorts_last():
     np.testing.assert_array_equal(nt.sort([3, np.nan, 1, 2]), [1, 2, 3, np.nan])
     np.testing.assert_array_equal(nt.sort([3, np.nan, 1, 2], direction="DESCENDING"), [3, 2, 1, np.nan])

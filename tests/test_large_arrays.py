@@ -128,6 +128,20 @@ def test_a_gather_out_of_range_names_the_index(bad, size):
         nt.gather(np.ones((7, 3), np.uint8), np.append(np.zeros(size, int), bad))
 
 
+@pytest.mark.parametrize("shape", [(-1, 7), (-1, 7, 4), (7, -1)])
+def test_the_first_extreme_on_a_short_axis(shape):
+    x = np.random.default_rng(0).choice([0, 1, 2, np.nan], 28 * 10_000, p=[0.3, 0.3, 0.3, 0.1]).reshape(shape)
+    np.testing.assert_array_equal(nt.argmax(x, shape.index(7)), x.argmax(shape.index(7)))
+    np.testing.assert_array_equal(nt.argmin(x, shape.index(7)), x.argmin(shape.index(7)))
+
+
+@pytest.mark.parametrize(("start", "delta", "dtype"), [(5, -3, "int32"), (2**63, 7, "uint64"), (0.5, 0.25, "float32")])
+def test_long_ranges(start, delta, dtype):
+    assert nt.range(start, start + delta * LARGE, delta, dtype).numpy().tolist() == [
+        start + delta * n for n in range(LARGE)
+    ]
+
+
 def test_argsort_puts_nan_last_and_keeps_ties_in_order():
     x = large([1, np.nan, -0.0, 0.0, -np.nan, -np.inf, -2], "float32")
     np.testing.assert_array_equal(nt.argsort(x), x.argsort(kind="stable"))

@@ -1,5 +1,6 @@
 """Gathers and reductions of NumPy arrays: NumPy for small ones, and threaded kernels for large ones."""
 
+import functools
 import math
 from typing import Any
 
@@ -25,8 +26,9 @@ UFUNCS = {
 
 _MANY_GATHERED = 1 << 15
 _MANY_SCATTERED = 1 << 12  # NumPy's `ufunc.at` is slow on rows.
-_FOLDED_AT_ONCE = 1 << 18  # Fixed, so that a float sum does not depend on the number of threads.
+_FOLDED_AT_ONCE = 1 << 19  # Fixed, so that a float sum does not depend on the number of threads.
 _MOST_LANES = 256
+_SHORT_AXIS = 64  # On longer ones, NumPy's vectorised search is quicker.
 
 
 def _as_words(array: Array, row_bytes: int) -> tuple[Array, int]:
@@ -113,6 +115,21 @@ def _fold_middle(rule: str, values: Array, identity: Array) -> Array:
 
     threads.in_parts(fill_pieces, outer * pieces, values.nbytes / 24)
     return UFUNCS[rule].reduce(out, axis=1, dtype=identity.dtype)
+
+
+def find_extremes(rule: str, values: Array, axis: int) -> Array:
+    """`values.argmax(axis)` for the rule "maximum", and `argmin` for "minimum"."""
+    count, numpy = values.shape[axis], np.ndarray.argmax if rule == "maximum" else np.ndarray.argmin
+    if values.size < LARGE or count > _SHORT_AXIS or values.dtype.char in "e?":
+        return np.asarray(numpy(values, axis))
+    out = allocate(values.shape[:axis] + values.shape[axis + 1 :], np.dtype(np.int64))
+    kernel, flat = kernels.folding.using(kernels.folding.find_extremes, rule), contiguous(values).reshape(-1)
+    threads.in_parts(
+        functools.partial(kernel, flat, count, math.prod(values.shape[axis + 1 :]), out.reshape(-1)),
+        out.size,
+        values.size,
+    )
+    return out
 
 
 def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:

@@ -32,7 +32,13 @@ def fold_rows(values: Inputs, count: int, inner: int, identity: Inputs, lanes: O
         width = len(lanes)
         for j in range(width):
             lanes[j] = identity[0]
-        for start in range(first, first + size, width):
+        quads = size // (4 * width) * 4 * width
+        for start in range(first, first + quads, 4 * width):
+            for j in range(width):
+                total = combine(combine(lanes[j], values[uint64(start + j)]), values[uint64(start + width + j)])
+                total = combine(total, values[uint64(start + 2 * width + j)])
+                lanes[j] = combine(total, values[uint64(start + 3 * width + j)])
+        for start in range(first + quads, first + size, width):
             for j in range(min(width, first + size - start)):
                 lanes[j] = combine(lanes[j], values[uint64(start + j)])
         while width > inner:
@@ -54,6 +60,22 @@ def fold_into(values: Inputs, rows: Inputs, width: int, out: Outputs) -> None:
             else:
                 for j in range(width):
                     out[uint64(row * width + j)] = combine(out[uint64(row * width + j)], values[uint64(i * width + j)])
+
+
+@Kernel
+def find_extremes(values: Inputs, count: int, inner: int, out: Outputs, start: int, stop: int) -> None:
+    """Where on the middle axis of `values` the first extreme by `combine` is, for places `start` to `stop` of `out`."""
+    outer, within = start // inner, start % inner
+    for place in range(start, stop):
+        first = outer * count * inner + within
+        extreme, found = values[uint64(first)], 0
+        for i in range(1, count):
+            extreme = combine(values[uint64(first + i * inner)], extreme)
+        for i in range(count - 1, -1, -1):
+            value = values[uint64(first + i * inner)]
+            found = i if (value == extreme) | (value != value) else found
+        out[uint64(place)] = found
+        outer, within = (outer + 1, 0) if within + 1 == inner else (outer, within + 1)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Loops that copy chosen rows. They move opaque words, so a few signatures serve every dtype."""
+"""Loops that count, or copy chosen rows. Copies move opaque words, so a few signatures serve every dtype."""
 
 from numpy import int64, uint64
 
@@ -40,3 +40,10 @@ def copy_runs(values: Inputs, starts: Inputs, targets: Inputs, lengths: Inputs, 
         source, target = starts[i] * width, targets[i] * width
         for j in range(lengths[i] * width):
             out[uint64(target + j)] = values[uint64(source + j)]
+
+
+@Kernel
+def count_up(start_and_step: Inputs, out: Outputs, start: int, stop: int) -> None:
+    first, step = start_and_step[0], start_and_step[1]
+    for i in range(start, stop):
+        out[uint64(i)] = type(step)(i) * step + first

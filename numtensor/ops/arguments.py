@@ -10,7 +10,7 @@ from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels.broadcasting import LARGE
 from numtensor.tensor import dtypes, recording
 from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.convert import convert_to_tensor
+from numtensor.tensor.convert import convert_to_tensor, plain_numbers
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
@@ -26,8 +26,11 @@ Shape: TypeAlias = tuple[Any, ...]
 @operator
 def operand(value: Any, dtype: DType | None = None) -> Tensor:
     """`value` as a dense tensor."""
-    if type(value) is Tensor and dtype is None:
+    kind = type(value)
+    if kind is Tensor and (dtype is None or value._data.dtype is dtype.dtype):
         return value
+    if (kind is int or kind is float) and (number := plain_numbers(value, dtype)) is not None:
+        return Tensor(number)
     if isinstance(value, RaggedTensor | SparseTensor):
         way = ".to_tensor()" if isinstance(value, RaggedTensor) else "nt.sparse.to_dense"
         raise DTypeError(f"This op takes dense values, not a {type(value).__name__}. Convert it with {way}.")
@@ -64,7 +67,11 @@ def of_one_dtype(values: Sequence[Any], convert: Any = operand) -> list[Any]:
 
 def integers(name: str, value: Any) -> Tensor:
     """A tensor of any integer dtype. An empty list counts as one."""
-    tensor = convert_to_tensor(value, dtype_hint=dtypes.int32 if isinstance(value, list | tuple) else None)
+    tensor = (
+        value
+        if type(value) is Tensor
+        else convert_to_tensor(value, dtype_hint=dtypes.int32 if isinstance(value, list | tuple) else None)
+    )
     if not tensor.dtype.is_integer:
         raise DTypeError(f"{name} must be integers; got {tensor.dtype.name}. Convert them with nt.cast.")
     return tensor

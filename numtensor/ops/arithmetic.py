@@ -89,8 +89,8 @@ def _pow(x: Array, y: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    small = np.exp(-np.abs(x), dtype=np.promote_types(x.dtype, np.float32))
-    return (np.where(x >= 0, 1, small) / (1 + small)).astype(x.dtype, copy=False)
+    grown = np.exp(np.minimum(x, 40), dtype=np.float64)
+    return (grown / (grown + 1)).astype(x.dtype, copy=False)
 
 
 def _only_where(condition: Any, g: Any) -> Any:

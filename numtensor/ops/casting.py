@@ -21,7 +21,11 @@ __all__ = ["cast", "saturate_cast"]
 
 
 def _cast(values: Array, dtype: DType) -> Array:
-    if dtype.is_integer and values.dtype.kind == "f" and not (fits := fits_integer(values, dtype)).all():
+    if (
+        dtype.is_integer
+        and values.dtype.kind == "f"
+        and np.count_nonzero(fits := fits_integer(values, dtype)) < values.size
+    ):
         raise InvalidArgumentError(
             f"{values[~fits][0]} has no {dtype.name} value. Fill NaN first, and use nt.saturate_cast to clip."
         )

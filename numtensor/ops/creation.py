@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import ops
+from numtensor import kernels, ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk, threads
+from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.memory import allocate
 from numtensor.ops.arguments import (
     Size,
@@ -41,8 +42,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-
-_COUNTED_AT_ONCE = 1 << 14
 
 
 def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
@@ -100,20 +99,15 @@ def _lengths(start: Array, limit: Array, delta: Array) -> Array:
 
 def _range(*bounds: Dense) -> Array:
     start, limit, delta = map(to_array, bounds)
-    if delta and (limit < start if delta > 0 else limit > start):
-        raise InvalidArgumentError(f"Steps of {delta} do not lead from {start} to {limit}.")
-    out = allocate((int(_lengths(start, limit, delta)),), start.dtype)
-    steps = np.arange(min(len(out), _COUNTED_AT_ONCE), dtype=np.float64 if start.dtype.kind == "f" else start.dtype)
-
-    def count(first: int, stop: int) -> None:
-        for at in np.arange(first, stop, _COUNTED_AT_ONCE).tolist():
-            part = out[at : min(at + _COUNTED_AT_ONCE, stop)]
-            if start.dtype.kind == "f":
-                np.add((steps[: len(part)] + at) * delta, start, out=part)
-            else:
-                np.add(steps[: len(part)] * delta, start + np.array(at).astype(start.dtype) * delta, out=part)
-
-    threads.in_parts(count, len(out), len(out) / 2)
+    first, last, step = start.item(), limit.item(), delta.item()
+    if step and (last < first if step > 0 else last > first):
+        raise InvalidArgumentError(f"Steps of {step} do not lead from {first} to {last}.")
+    count = -((first - last) // step) if step and start.dtype.kind in "iu" else int(_lengths(start, limit, delta))
+    ends = np.array([start, delta], np.float64 if start.dtype.kind == "f" else start.dtype)
+    if count < LARGE or start.dtype == np.float16:
+        return (np.arange(count).astype(ends.dtype) * ends[1] + ends[0]).astype(start.dtype, copy=False)
+    out = allocate((count,), start.dtype)
+    threads.in_parts(functools.partial(kernels.gathering.count_up, ends, out), count, out.nbytes / 32)
     return out
 
 
@@ -137,7 +131,9 @@ _RANGE = Op("range", _range, lambda start, *_: Abstract((None,), start.dtype), _
 def range_bounds(start: Any, limit: Any, delta: Any, dtype: Any) -> list[Tensor]:
     """The three in one dtype: the one asked for, or else the widest of theirs."""
     given = [0, start, delta] if limit is None else [start, limit, delta]
-    if dtype is None:
+    if dtype is None and all(type(bound) is int and abs(bound) < 2**31 for bound in given):
+        dtype = dtypes.int32
+    elif dtype is None:
         dtype = max((operand(bound).dtype for bound in given), key=lambda own: (own.is_floating, own.size))
     dtype = dtypes.as_dtype(dtype)
     return [ops.cast(bound, dtype) if isinstance(bound, Stored) else operand(bound, dtype) for bound in given]

@@ -12,7 +12,7 @@ from numtensor import ops
 from numtensor.errors import DTypeError
 from numtensor.kernels.broadcasting import LARGE, Link, run_chain, run_numpy
 from numtensor.ops import batching
-from numtensor.ops.arguments import borrowed, broadcast_shape, of_one_dtype
+from numtensor.ops.arguments import borrowed, broadcast_shape, of_one_dtype, operand
 from numtensor.tensor.dtypes import BY_NUMPY
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
@@ -77,10 +77,10 @@ class Elementwise(Op):
         return Abstract(broadcast_shape(self.name, *[data.shape for data in inputs]), dtype)
 
     def _evaluate(self, *inputs: Any, **attributes: Any) -> Dense:
-        x, y = inputs[0], inputs[-1]
+        x, y = inputs[-2] if len(inputs) > 1 else inputs[0], inputs[-1]
         if (
-            type(x) is type(y) is np.ndarray
-            and len(inputs) < 3
+            type(x) is type(y) is type(inputs[0]) is np.ndarray
+            and (len(inputs) < 3 or x.size * y.size * inputs[0].size < LARGE)
             and x.dtype == y.dtype
             and x.dtype.kind in self.kinds
             and (x.size if x.shape == y.shape else x.size * y.size) < LARGE
@@ -137,7 +137,9 @@ def binary(op: Elementwise, meaning: str) -> Callable[..., Any]:
     """The public function for an op of two operands."""
 
     def function(x: Any, y: Any, name: str | None = None) -> Any:
-        return apply(op, x, y) if type(x) is type(y) is Tensor else op(*of_one_dtype((x, y), borrowed))
+        if type(x) is Tensor and type(y) in (Tensor, int, float):
+            return apply(op, x, y if type(y) is Tensor else operand(y, x.dtype))
+        return op(*of_one_dtype((x, y), borrowed))
 
     return _published(function, op, meaning)
 

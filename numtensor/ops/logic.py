@@ -15,6 +15,7 @@ from numtensor.tensor.op import Op, apply
 from numtensor.tensor.storage import Dense, Masked, combined, missing_mask, rearranged, to_array, with_gaps
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Tensor
 
 __all__ = [
     "bitwise_and",
@@ -124,4 +125,6 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
         return apply(_NONZERO, operand(condition))
     if x is None or y is None:
         raise InvalidArgumentError("where takes both x and y, or neither.")
+    if type(condition) is type(x) is type(y) is Tensor:
+        return apply(_SELECT, operand(condition, dtypes.bool), x, y)
     return _SELECT(borrowed(condition, dtypes.bool), *of_one_dtype((x, y), borrowed))

@@ -1,5 +1,6 @@
 """Folding values along axes, or into segments."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -70,10 +71,11 @@ _HOW = {
 
 
 def _result_dtype(x: Any, how: str) -> np.dtype[Any]:
-    require_kinds(f"reduce_{how}", x, _HOW[how][1])
+    require_kinds(how, x, _HOW[how][1])
     return quotient_dtype(x.dtype) if how == "mean" else x.dtype
 
 
+@functools.cache
 def _identity(how: str, dtype: np.dtype[Any]) -> Array:
     """The result of folding nothing. Floats are added and multiplied in float64."""
     if how in ("max", "min"):
@@ -168,7 +170,7 @@ def _infer_position(x: Any, axis: int, largest: bool) -> Abstract:
 
 def _position(x: Dense, axis: int, largest: bool) -> Array:
     _infer_position(x, axis, largest)
-    return np.asarray((np.ndarray.argmax if largest else np.ndarray.argmin)(to_array(x), axis))
+    return bulk.find_extremes("maximum" if largest else "minimum", to_array(x), axis)
 
 
 _POSITION = Op("position_of_extreme", _position, _infer_position, batching.on_next_axis(_position))

@@ -1,5 +1,6 @@
 """Asking for shapes, and moving values into other shapes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.memory import allocate, copy_into
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
     Shape,
@@ -32,7 +34,7 @@ from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Dense, concatenated, rearranged, reshaped
+from numtensor.tensor.storage import Array, Dense, combined, concatenated, rearranged, reshaped
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -58,6 +60,8 @@ __all__ = [
     "transpose",
     "unstack",
 ]
+
+_FEW = 1 << 12
 
 SIZE = Op(
     "size_of_axis",
@@ -284,7 +288,9 @@ def _infer_concat(*parts: Any, axis: int) -> Abstract:
     return Abstract(shape, parts[0].dtype)
 
 
-def _concat(*parts: Dense, axis: int) -> Dense:
+def _concat(*parts: Any, axis: int) -> Dense:
+    if all(type(part) is np.ndarray and part.size < _FEW for part in parts):
+        return np.concatenate(parts, axis)
     if len({(len(part.shape), part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         _infer_concat(*parts, axis=axis)
     return concatenated(parts, axis)
@@ -313,6 +319,22 @@ def concat(values: Sequence[Any], axis: Any, name: str | None = None) -> Any:
     return apply(_CONCAT, *parts, axis=axis_argument(axis, parts[0].ndim))
 
 
+def _infer_stack(*parts: Any, axis: int) -> Abstract:
+    shape = functools.reduce(functools.partial(merged, "stack"), [part.shape for part in parts])
+    return Abstract((*shape[:axis], len(parts), *shape[axis:]), parts[0].dtype)
+
+
+def _stack(*parts: Any, axis: int) -> Dense:
+    shape = parts[0].shape
+    if all(type(part) is np.ndarray and part.shape == shape for part in parts) and parts[0].size < _FEW:
+        return np.array(parts).transpose(*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1))
+    _infer_stack(*parts, axis=axis)
+    return concatenated([reshaped(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+
+
+_STACK = Op("stack", _stack, _infer_stack, batching.on_next_axis(_stack), lambda n, g, *_, axis: _along(g, axis, n))
+
+
 @operator
 def stack(values: Sequence[Any], axis: Any = 0, name: str | None = None) -> Any:
     """Join tensors of one shape along a new axis."""
@@ -320,7 +342,8 @@ def stack(values: Sequence[Any], axis: Any = 0, name: str | None = None) -> Any:
         return ops.ragged.stack(values, axis)
     if not len(values):
         return operand([])
-    return concat([expand_dims(part, axis) for part in of_one_dtype(list(values))], axis)
+    parts = of_one_dtype(list(values))
+    return apply(_STACK, *parts, axis=axis_argument(axis, parts[0].ndim + 1))
 
 
 def unstack(value: Any, num: int | None = None, axis: Any = 0, name: str | None = None) -> list[Tensor]:
@@ -376,6 +399,37 @@ def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Tensor:
     return x
 
 
+def _infer_pad(x: Any, filler: Any, widths: tuple[Shape, ...]) -> Abstract:
+    parts = [known([size, *pair]) for size, pair in zip(x.shape, widths, strict=True)]
+    return Abstract([None if None in part else sum(part) for part in parts], x.dtype)
+
+
+def _inside(shape: Shape, widths: tuple[Shape, ...]) -> Any:
+    return tuple(slice(before, before + size) for size, (before, _) in zip(shape, widths, strict=True))
+
+
+def _pad(x: Dense, filler: Dense, widths: tuple[Shape, ...]) -> Dense:
+    def move(arrays: list[Array]) -> Array:
+        out = allocate(_infer_pad(x, filler, widths).shape, np.result_type(*arrays))
+        copy_into(out, np.broadcast_to(arrays[1], out.shape))
+        copy_into(out[(*_inside(x.shape, widths), ...)], arrays[0])
+        return out
+
+    return combined([x, filler], move)
+
+
+def _pad_gradient(index: int, g: Tensor, y: Tensor, x: Tensor, filler: Tensor, widths: tuple[Shape, ...]) -> Tensor:
+    inside = g[_inside(sizes(x), widths)]
+    return ops.reduce_sum(g) - ops.reduce_sum(inside) if index else inside
+
+
+def _batch_pad(x: Dense, filler: Dense, widths: tuple[Shape, ...]) -> Dense:
+    return _pad(batching.unshared([x, filler])[0], batching.to_rank(filler, len(x.shape)), ((0, 0), *widths))
+
+
+_PAD = Op("pad", _pad, _infer_pad, _batch_pad, _pad_gradient)
+
+
 def pad(
     tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: str | None = None
 ) -> Tensor:
@@ -386,21 +440,21 @@ def pad(
         raise InvalidArgumentError(f"paddings must hold [before, after] for each of the {x.ndim} axes; got {paddings}.")
     if mode not in ("CONSTANT", "REFLECT", "SYMMETRIC"):
         raise InvalidArgumentError(f"mode must be 'CONSTANT', 'REFLECT' or 'SYMMETRIC'; got {mode!r}.")
-    blank = x.dtype in (dtypes.string, dtypes.bool) and type(constant_values) is int and not constant_values
-    filler = ops.zeros((), x.dtype) if blank else operand(constant_values, x.dtype)
+    if mode == "CONSTANT":
+        blank = type(constant_values) is int and not constant_values
+        filler = ops.zeros((), x.dtype) if blank else ensure_shape(operand(constant_values, x.dtype), [])
+        return apply(_PAD, x, filler, widths=tuple(map(tuple, widths)))
+    edge = int(mode == "REFLECT")
     for axis, (before, after) in enumerate(widths):
-        if known((before, after)) == (0, 0):
-            continue
-        own, edge = sizes(x), int(mode == "REFLECT")
-        if mode == "CONSTANT":
-            ends = [broadcast_to(filler, (*own[:axis], width, *own[axis + 1 :])) for width in (before, after)]
-        elif before > own[axis] - edge or after > own[axis] - edge:
-            raise InvalidArgumentError(f"Axis {axis} of shape {x.shape} has too few values to mirror for {paddings}.")
-        else:
-            last = own[axis] - edge
+        if known((before, after)) != (0, 0):
+            last = sizes(x)[axis] - edge
+            if before > last or after > last:
+                raise InvalidArgumentError(
+                    f"Axis {axis} of shape {x.shape} has too few values to mirror for {paddings}."
+                )
             ends = [
                 reverse(_along(x, axis, part), [axis])
                 for part in (slice(edge, edge + before), slice(last - after, last))
             ]
-        x = concat([ends[0], x, ends[1]], axis)
+            x = concat([ends[0], x, ends[1]], axis)
     return x

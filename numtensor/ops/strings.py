@@ -69,10 +69,10 @@ def _each_string(name: str, compute: Callable[..., Any], result: DType | None = 
 
     def flat(array: pa.Array, attributes: dict[str, Any]) -> Any:
         text = array.view(_TEXT)
-        parts = threads.in_parts(
-            lambda a, b: compute(text[a:b], **attributes), len(text), len(text) * _NANOSECONDS_PER_STRING
-        )
-        return from_arrow(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
+        if not threads.worth_splitting(nanoseconds := len(text) * _NANOSECONDS_PER_STRING):
+            return from_arrow(compute(text, **attributes))
+        parts = threads.in_parts(lambda start, stop: compute(text[start:stop], **attributes), len(text), nanoseconds)
+        return from_arrow(pa.concat_arrays(parts))
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
         if x.codes is not None and len(x.words.array) < x.codes.size:
@@ -87,7 +87,9 @@ def _each_string(name: str, compute: Callable[..., Any], result: DType | None = 
     )
 
     def function(value: Any, **attributes: Any) -> Any:
-        return ops.ragged.map_flat_values(lambda x: apply(op, operand(x, dtypes.string), **attributes), value)
+        if type(value) is RaggedTensor:
+            return value.with_flat_values(function(value.flat_values, **attributes))
+        return apply(op, operand(value, dtypes.string), **attributes)
 
     return function
 

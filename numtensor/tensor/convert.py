@@ -35,7 +35,9 @@ from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
-_SAFE_RANGES = {d.name: (int(d.min), int(d.max)) for d in dtypes.BY_NUMPY.values() if d.is_numeric}
+_SAFE_RANGES = {
+    d.name: (np.array(d.min).item(), np.array(d.max).item()) for d in dtypes.BY_NUMPY.values() if d.is_numeric
+}
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Tensor:
@@ -87,18 +89,16 @@ def holds_tensors(items: Any, depth: int = 0) -> bool:
     return bool(deeper) and any(holds_tensors(item, depth + 1) for item in items)
 
 
-def _plain_numbers(value: Any, dtype: DType | None) -> Array | None:
+def plain_numbers(value: Any, dtype: DType | None) -> Array | None:
     """A short cut for one Python number, or a short flat list of them, that needs no checks."""
-    items = value if type(value) is list and 0 < len(value) <= 64 else (value,)
-    kinds = set(map(type, items))
-    if kinds == {int}:
-        dtype = dtype or dtypes.int32
-    elif kinds == {float} and (dtype is None or dtype.is_floating):
-        dtype = dtype or dtypes.float32
-    else:
+    kind, least, most = type(value), value, value
+    if kind is list and 0 < len(value) <= 64 and len(set(map(type, value))) == 1 and type(value[0]) in (int, float):
+        kind, least, most = type(value[0]), min(value), max(value)
+    if kind is not int and (kind is not float or (dtype is not None and not dtype.is_floating)):
         return None
+    dtype = dtype or (dtypes.int32 if kind is int else dtypes.float32)
     low, high = _SAFE_RANGES.get(dtype.name, (1, 0))
-    return np.array(value, dtype.dtype) if low <= min(items) and max(items) <= high else None
+    return np.array(value, dtype.dtype) if low <= least and most <= high else None
 
 
 def dense(data: Storage) -> Dense:
@@ -130,7 +130,7 @@ def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | Non
     """Storage that later changes to `value` do not reach, in `dtype` or else TensorFlow's default."""
     if value is None:
         raise DTypeError("None cannot be converted to a tensor.")
-    if (numbers := _plain_numbers(value, dtype)) is not None:
+    if (numbers := plain_numbers(value, dtype)) is not None:
         return numbers
     if isinstance(value, _SEQUENCES):
         parsed = parse(value)
@@ -199,8 +199,8 @@ def _exact_numbers(values: Array, dtype: DType) -> Array:
 
 def fits_integer(values: Array, dtype: DType) -> Array:
     """Where floats, once truncated, are within the range of an integer dtype."""
-    whole = np.trunc(values)
-    return (whole >= np.float64(dtype.min)) & (whole < np.float64(dtype.max + 1))
+    whole, (low, high) = np.trunc(values), _SAFE_RANGES[dtype.name]
+    return (whole >= np.float64(low)) & (whole < np.float64(high + 1))
 
 
 def _cannot_convert(value: Any, dtype: DType) -> DTypeError:
