@@ -5,7 +5,7 @@ import fnmatch
 
 import numpy as np
 
-from benchmarks import eager_ops, scaling
+from benchmarks import eager_ops, pipelines, scaling
 from benchmarks.measuring import in_new_process
 from benchmarks.workloads import WORKLOADS, measure
 
@@ -30,7 +30,7 @@ def main():
         "patterns",
         nargs="*",
         default=["*"],
-        help=f"globs over: {', '.join([*WORKLOADS, *scaling.CHECKS, 'eager_ops'])}",
+        help=f"globs over: {', '.join([*WORKLOADS, *scaling.CHECKS, 'eager_ops', 'transformations'])}",
     )
     parser.add_argument("--no-peers", action="store_true", help="time only numtensor")
     arguments = parser.parse_args()
@@ -44,6 +44,8 @@ def main():
             compare(name, not arguments.no_peers)
     if chosen(["eager_ops"]):
         eager_ops.compare()
+    if chosen(["transformations"]):
+        pipelines.compare()
     if names := chosen(scaling.CHECKS):
         print("\n| Check | Ratio | Limit |\n|---|---|---|")
         for name in names:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import chains, tables
+from benchmarks import chains, pipelines, tables
 from benchmarks import contestants as run
 from benchmarks.measuring import best_seconds, peak_megabytes, timed
 
@@ -81,6 +81,23 @@ MAIN = {
     "small_batches": epoch(20, lambda: tables.heart(51_200), None, 32, PyTorch=run.epoch_torch),
     "first_result": first_result(4, empty_cache=False),
     "fused_math": chain("standardise", 20_000_000),
+    "image_map": Workload(
+        10,
+        pipelines.images,
+        {
+            "numtensor": partial(pipelines.image_map, library=run.numtensor),
+            "tf.data": partial(pipelines.image_map, library=run.tensorflow),
+            "tf.data, by hand": partial(pipelines.image_map, library=run.tensorflow, by_hand=True),
+        },
+    ),
+    "character_windows": Workload(
+        20,
+        pipelines.characters,
+        {
+            "numtensor": partial(pipelines.character_windows, library=run.numtensor),
+            "tf.data": partial(pipelines.character_windows, library=run.tensorflow),
+        },
+    ),
     "first_result_empty_cache": first_result(1, empty_cache=True),
 }
 

@@ -260,6 +260,13 @@ def test_times_among_objects(times):
     np.testing.assert_array_equal(encode(fc.numeric_column("t"), t=times), [[1e6], [np.nan]])
 
 
+def test_a_sequence_is_the_same_alone_and_among_others():
+    layer = nt.layers.SequenceFeatures(fc.sequence_numeric_column("x"))
+    for others in ([], [[2.0]], [[2.0, 3.0]]):
+        steps, lengths = layer({"x": [[np.nan, 1.0, np.nan], *others]})
+        np.testing.assert_array_equal(steps[0, : int(lengths[0]), 0], [np.nan, 1])
+
+
 def test_polars_objects_are_read_as_objects():
     column = fc.indicator_column(fc.categorical_column_with_hash_bucket("v", 9))
     with pytest.raises(nt.errors.DTypeError, match=r"Column 'v'.*is a UUID"):

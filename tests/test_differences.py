@@ -1,5 +1,7 @@
 """Where TensorFlow silently loses or invents data, and numtensor does not. docs/migration.md lists the same cases."""
 
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,6 +153,37 @@ def test_slices_of_a_frame_are_a_dict_with_dtypes_kept():
     assert row["id"].dtype == np.int64
 
 
+def test_two_views_of_one_shuffle_see_one_order():
+    shuffled = nt.data.Dataset.range(50).shuffle(50)
+    pairs = nt.data.Dataset.zip(shuffled.map(lambda x: -x), shuffled.filter(lambda x: x >= 0)).repeat(2)
+    assert [int(a + b) for a, b in pairs] == [0] * 100
+
+
+@pytest.mark.parametrize("draw", [np.random.rand, random.random])
+def test_python_randomness_in_a_map_is_fresh_for_each_element(draw):
+    assert len({float(x) for x in nt.data.Dataset.range(9).map(lambda _: draw())}) == 9
+
+
+def test_numpy_works_inside_a_map():
+    assert [int(x) for x in nt.data.Dataset.from_tensor_slices(["a", "bc"]).map(lambda s: len(s.numpy()))] == [1, 2]
+
+
+def test_a_cache_file_of_another_pipeline_is_rebuilt(tmp_path):
+    def cached(rows, factor):
+        return [
+            int(x) for x in nt.data.Dataset.from_tensor_slices(rows).map(lambda x: x * factor).cache(tmp_path / "c")
+        ]
+
+    assert [cached([1, 2], 2), cached([1, 2], 3), cached([1, 5], 3)] == [[2, 4], [3, 6], [3, 15]]
+
+
+def test_a_generator_cannot_lose_a_fraction():
+    dataset = iter(nt.data.Dataset.from_generator(lambda: [1.0, 1.9], nt.int32))
+    assert int(next(dataset)) == 1
+    with pytest.raises(DTypeError, match=r"1\.9 to int32"):
+        next(dataset)
+
+
 def test_negative_counts_are_refused():
     with pytest.raises(InvalidArgumentError, match="at least 0; got -1"):
         nt.data.Dataset.range(3).skip(-1)
@@ -187,6 +220,10 @@ def test_saturate_cast_clamps():
 
 def test_the_mean_of_integers_is_exact():
     assert float(nt.reduce_mean([1, 2])) == 1.5
+
+
+def test_nan_is_an_extreme_and_one_value():
+    assert int(nt.argmax([1, np.nan, 3])) == len(nt.unique([np.nan, np.nan]).y) == 1
 
 
 def test_splitting_invents_no_empty_word():

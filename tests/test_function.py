@@ -1,5 +1,7 @@
 import functools
+import pickle
 import random
+import types
 
 import numpy as np
 import pandas as pd
@@ -119,6 +121,36 @@ def test_variables_are_read_and_written_in_order_on_each_call():
     assert [x.numpy() for x in step(np.float32([2]))] == [1, 3]
     peek = nt.function(lambda: total.numpy())
     assert (peek().numpy(), total.assign([9]) and peek().numpy()) == (3, 9)
+
+
+def test_variables_made_inside_behave_as_in_plain_python():
+    state = {}
+
+    @nt.function
+    def lazy():
+        if not state:
+            state["w"] = nt.Variable(0.0).assign(5.0)
+        return state["w"].assign_add(1.0)
+
+    fresh = nt.function(lambda: nt.Variable(0.0).assign_add(1.0))
+    assert [(float(lazy()), float(fresh())) for _ in range(3)] == [(6, 1), (7, 1), (8, 1)]
+    assert lazy.eager_reason is None
+
+
+def test_a_mutable_argument_is_read_anew():
+    function, holder = nt.function(lambda holder: holder.x * 2), types.SimpleNamespace(x=1)
+    assert int(function(holder)) == 2
+    holder.x = 5
+    assert int(function(holder)) == 10
+
+
+@nt.function
+def doubled(x):
+    return x * 2
+
+
+def test_pickling():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
 
 
 def test_an_iterator_advances_on_each_call():

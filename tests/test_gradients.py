@@ -26,6 +26,18 @@ def test_through_a_list_and_a_traced_function():
     assert float(gradient(lambda x: nt.reduce_sum([x, nt.function(nt.square)(x), 1.0]), 3.0)) == 7
 
 
+def test_through_py_function_in_a_trace():
+    def function(x):
+        return nt.ensure_shape(nt.py_function(nt.square, [x], nt.float32), []) + x
+
+    assert float(nt.function(lambda x: gradient(function, x))(nt.constant(3.0))) == 7
+
+
+def test_indexed_slices_multiply_as_their_dense_values():
+    g = gradient(lambda x: nt.gather(x, [2, 0, 0]), [1.0, 2.0, 3.0])
+    assert np.asarray(g * g).tolist() == [4, 0, 1]
+
+
 def test_products_with_zeros():
     assert gradient(nt.reduce_prod, [2.0, 0.0, 3.0]).numpy().tolist() == [0, 6, 0]
     assert gradient(nt.math.cumprod, [2.0, 0.0, 3.0, 0.0]).numpy().tolist() == [1, 8, 0, 0]

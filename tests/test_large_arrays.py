@@ -92,6 +92,20 @@ def test_integer_division_at_the_ends(dtype):
         nt.function(lambda x: (x // x) + 1)(x)
 
 
+@pytest.mark.parametrize(
+    "chain",
+    [
+        lambda x, y: x * x % 1000,
+        lambda x, y: abs(nt.square(x)) > 0,
+        lambda x, y: nt.where(x + y > x, x, y),
+        lambda x, y: nt.cast(x * y, nt.bool) & (-x < 0) | (x - y < x),
+    ],
+)
+def test_int64_wraps_within_a_chain(chain):
+    x, y = np.array(list(itertools.product([3037000500, 2**63 - 1, -(2**63), 1, 2], repeat=2))).T
+    np.testing.assert_array_equal(nt.function(chain)(large(x, "i8"), large(y, "i8"))[:25], chain(nt.constant(x), y))
+
+
 @pytest.mark.parametrize("name", ["maximum", "minimum", "less", "not_equal", "divide_no_nan", "floormod", "floordiv"])
 def test_special_floats_give_the_same_at_any_size(name):
     x, y = np.float32(list(itertools.product([np.nan, np.inf, -np.inf, 0, 1, -2.5], repeat=2))).T

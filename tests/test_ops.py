@@ -108,7 +108,7 @@ def test_shape_rules(case, seed):
         )
         for spec, x in zip(case.shapes, given_tensors, strict=True)
     ]
-    graph, _, (kind,) = traced(case, kinds)
+    graph, _, (kind,), _ = traced(case, kinds)
     (result,) = execute(graph, [x._data for x in given_tensors])
     assert kind.admits(result)
     assert_equal(nt.Tensor(result), case.ours(*given_tensors))

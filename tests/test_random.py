@@ -40,6 +40,7 @@ def test_integers_cover_their_range(low, high, dtype):
 
 def test_float16_stays_below_one():
     assert nt.random.uniform([100_000], dtype=nt.float16).numpy().max() < 1
+    assert nt.random.uniform([100_000], 1, 2, nt.float16).numpy().max() < 2
 
 
 def test_shuffle_and_categorical_are_fair():

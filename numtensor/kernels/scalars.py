@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy import float32, float64, int32, uint16, uint32
+from numpy import float32, float64, int32, uint16, uint32, uint64
 
 from numtensor.kernels.compiling import scalar
 
@@ -26,6 +26,11 @@ def _narrow_floordiv(x: Number, y: Number) -> Number:
 
 
 @scalar
+def _negated(x: Number) -> Number:
+    return np.int64(uint64(0) - uint64(x))
+
+
+@scalar
 def _larger(x: Number, y: Number) -> Number:
     return x if (x > y) | (x != x) else y
 
@@ -39,11 +44,18 @@ RULES = _rules(
     add=lambda x, y: x + y,
     subtract=lambda x, y: x - y,
     multiply=lambda x, y: x * y,
+    # LLVM assumes that signed sums and products never wrap. Narrower integers are computed in 64 bits, and so cannot.
+    add_int64=lambda x, y: uint64(x) + uint64(y),
+    subtract_int64=lambda x, y: uint64(x) - uint64(y),
+    multiply_int64=lambda x, y: uint64(x) * uint64(y),
+    square_int64=lambda x: uint64(x) * uint64(x),
+    negative_int64=lambda x: _negated(x),
+    abs_int64=lambda x: _negated(x) if x < 0 else x,
     divide=lambda x, y: x / y,
     divide_no_nan=lambda x, y: x / y if y != 0 else type(x)(0),
     floordiv_float=lambda x, y: np.floor(x / y),
     floordiv_integer=lambda x, y: x // y,
-    floordiv_int64=lambda x, y: -x if y == -1 else x // y,  # Numba would give 0 where NumPy wraps.
+    floordiv_int64=lambda x, y: _negated(x) if y == -1 else x // y,  # Numba would give 0 where NumPy wraps.
     floordiv_int32=lambda x, y: _narrow_floordiv(x, y),
     floormod=lambda x, y: x % y,
     floormod_int32=lambda x, y: x - y * _narrow_floordiv(x, y),

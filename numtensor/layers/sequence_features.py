@@ -18,9 +18,9 @@ from numtensor.tensor.storage import (
     Dense,
     Ragged,
     Sparse,
-    rearranged,
     reshaped,
     splits_of,
+    take_runs,
 )
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
@@ -38,8 +38,8 @@ class SequenceFeatures(FeatureLayer):
     def __call__(self, features: Any, training: bool | None = None) -> tuple[Tensor, Tensor]:
         """Encode a batch as float32 of shape (rows, longest, features), and the int64 length of each sequence.
 
-        A column holds a list of steps in each row, or is a ragged, sparse or dense tensor. A dense sequence ends at its
-        last value that is not missing. All columns must have equally many steps in a row.
+        A column holds a list of steps in each row, or is a ragged, sparse or dense tensor. A sequence ends at its last
+        step that is not missing. All columns must have equally many steps in a row.
         """
         numeric = {column.key: column for column in self.feature_columns if isinstance(column, SequenceNumericColumn)}
         keys = self._encoder.batch_keys
@@ -82,27 +82,38 @@ def _steps(data: Any, key: str, width: int, padding: float) -> Steps:
     if len(data.shape) == 1:
         data = reshaped(data, (*data.shape, 1))
     steps: Any
-    steps, lengths, room = (data.values, np.diff(data.splits), 0) if isinstance(data, Ragged) else _trimmed(data, width)
+    steps, lengths, room = (data.values, np.diff(data.splits), 0) if isinstance(data, Ragged) else _whole_rows(data)
     if width > 1 and len(steps.shape) == 1:
         if (uneven := lengths % width != 0).any():
             raise InvalidArgumentError(
                 f"Column {key!r} has {lengths[uneven][0]} values in a row, but {width} in each step."
             )
         steps, lengths, room = reshaped(steps, (steps.shape[0] // width, width)), lengths // width, room // width
+    if not isinstance(steps, Ragged):
+        steps, lengths = _trimmed(steps, lengths, numeric=width > 0)
     return steps, lengths, int(lengths.max(initial=room))
 
 
-def _trimmed(data: Dense, numeric: int) -> Steps:
-    x = Tensor(data)
+def _whole_rows(data: Dense) -> Steps:
+    rows, room, *inner = data.shape
+    return reshaped(data, (rows * room, *inner)), np.full(rows, room), room
+
+
+def _trimmed(steps: Dense, lengths: Array, numeric: bool) -> tuple[Any, Array]:
+    """Each sequence up to its last step that has a value."""
+    x, starts = Tensor(steps), splits_of(lengths)[:-1]
     absent = ops.is_missing(x)
     if not numeric and not x.dtype.is_unsigned and not x.dtype.is_bool:
-        absent = ops.where(absent, True, x == ("" if isinstance(data, Strings) else -1))
-    absent, room = absent._data, data.shape[1]
-    lengths = (~np.all(absent, axis=tuple(range(2, x.ndim))) * np.arange(1, room + 1)).max(axis=1, initial=0)
-    return rearranged(data, lambda array: array[np.arange(room) < lengths[:, None]]), lengths, room
+        absent = ops.where(absent, True, x == ("" if isinstance(steps, Strings) else -1))
+    present = np.flatnonzero(~np.all(absent._data, axis=tuple(range(1, x.ndim))))
+    if len(present) == steps.shape[0]:
+        return steps, lengths
+    owners = np.arange(len(lengths)).repeat(lengths)[present]
+    kept = _lengths_to_last(len(lengths), owners, present - starts[owners])
+    return take_runs(steps, starts, kept).values, kept
 
 
-def _sparse_lengths(rows: int, owners: Array, steps: Array) -> Array:
+def _lengths_to_last(rows: int, owners: Array, steps: Array) -> Array:
     lengths = np.zeros(rows, np.int64)
     np.maximum.at(lengths, owners, steps + 1)
     return lengths
@@ -111,7 +122,7 @@ def _sparse_lengths(rows: int, owners: Array, steps: Array) -> Array:
 def _sparse_categories(data: Sparse) -> Steps:
     shape = (*data.shape, 1, 1)[: max(len(data.shape), 3)]
     places = np.pad(data.indices, [(0, 0), (0, len(shape) - len(data.shape))])
-    lengths = _sparse_lengths(shape[0], places[:, 0], places[:, 1])
+    lengths = _lengths_to_last(shape[0], places[:, 0], places[:, 1])
     splits = splits_of(lengths)
     indices = (
         np.column_stack([splits[places[:, 0]] + places[:, 1], np.ravel_multi_index(tuple(places.T[2:]), shape[2:])])
@@ -129,7 +140,7 @@ def _sparse_numbers(data: Sparse, key: str, width: int, padding: float) -> Steps
         data.indices[:, 0],
         data.indices[:, 1:] @ np.array([math.prod(data.shape[a + 1 :]) for a in range(1, len(data.shape))], np.int64),
     )
-    lengths = _sparse_lengths(data.shape[0], owners, within // width)
+    lengths = _lengths_to_last(data.shape[0], owners, within // width)
     splits = splits_of(lengths)
     places = Tensor((splits[owners] * width + within)[:, None])
     values = (

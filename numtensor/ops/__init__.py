@@ -10,6 +10,7 @@ from numtensor.ops import (
     indexing,
     partitions,
     ragged,
+    random,
     reductions,
     shapes,
     sparse,

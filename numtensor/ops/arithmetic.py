@@ -42,6 +42,7 @@ __all__ = [
     "negative",
     "pow",
     "reciprocal",
+    "relu",
     "rint",
     "round",
     "rsqrt",
@@ -228,6 +229,11 @@ def reciprocal(x: Any, name: str | None = None) -> Any:
 def squared_difference(x: Any, y: Any, name: str | None = None) -> Any:
     """Elementwise `(x - y) ** 2`."""
     return square(subtract(x, y))
+
+
+def relu(features: Any, name: str | None = None) -> Any:
+    """Elementwise `max(x, 0)`."""
+    return maximum(0, borrowed(features))
 
 
 def softplus(features: Any, name: str | None = None) -> Any:

@@ -4,16 +4,19 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numtensor import ops
 from numtensor.errors import InvalidArgumentError
-from numtensor.ops.arguments import operand
+from numtensor.ops.arguments import borrowed, operand
+from numtensor.tensor import dtypes
+from numtensor.tensor.nest import flatten
 from numtensor.tensor.op import Effect, Op, apply
-from numtensor.tensor.ragged import wrap
-from numtensor.tensor.recording import current
-from numtensor.tensor.spec import Spec, TensorSpec, conformed
+from numtensor.tensor.ragged import RaggedTensor, wrap
+from numtensor.tensor.recording import current, refuse_tracing
+from numtensor.tensor.spec import RaggedTensorSpec, Spec, TensorSpec, conformed
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored
 
-__all__ = ["cond", "numpy_function", "print", "py_function", "while_loop"]
+__all__ = ["cond", "map_fn", "numpy_function", "print", "py_function", "while_loop"]
 
 # An op with several results gives them as a tuple, from which this picks one.
 ITEM = Op("item", lambda results, position, kind: results[position], lambda results, position, kind: kind)
@@ -52,6 +55,8 @@ def _call(function: Callable[..., Any], arguments: Sequence[Any], types: Any, nu
     if current.tracer is None:
         results = _results(function, inputs, specs, single, numpy)
     else:
+        if current.tapes:
+            refuse_tracing("calls py_function under a gradient tape")
         several = apply(_CALL, *inputs, function=function, specs=specs, single=single, numpy=numpy)
         results = [apply(ITEM, several, position=position, kind=spec.abstract()) for position, spec in enumerate(specs)]
     return results[0] if single else results
@@ -81,6 +86,24 @@ def print(*inputs: Any, output_stream: Any = None, sep: str = " ", end: str = "\
         builtins.print(*map(format, shown), sep=sep, end=end, file=output_stream)
 
     py_function(show, [value for value in inputs if isinstance(value, Stored)], [])
+
+
+def map_fn(fn: Callable[[Any], Any], elems: Any, *, fn_output_signature: Any = None, name: str | None = None) -> Any:
+    """Stack `fn` of each slice of a tensor, or of a structure of tensors, on the first axis. It is a plain loop."""
+    structure, leaves = flatten(elems)
+    tensors = [leaf if isinstance(leaf, RaggedTensor) else operand(leaf) for leaf in leaves]
+    results = [fn(structure.build(slices)) for slices in zip(*tensors, strict=True)]
+    if not results:
+        raise InvalidArgumentError("map_fn needs at least one slice, to tell the shape of its result.")
+    structure, first = flatten(results[0])
+    wanted = [None] * len(first) if fn_output_signature is None else structure.leaves(fn_output_signature)
+
+    def stacked(parts: Any, spec: Any) -> Any:
+        dtype = None if spec is None else dtypes.as_dtype(spec.dtype if isinstance(spec, Spec) else spec)
+        join = ops.ragged.stack if isinstance(spec, RaggedTensorSpec) else ops.stack
+        return join([borrowed(part, dtype) for part in parts])
+
+    return structure.build(map(stacked, zip(*map(structure.leaves, results), strict=True), wanted))
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None) -> Any:

@@ -27,7 +27,7 @@ def _cast(values: Array, dtype: DType) -> Array:
         and np.count_nonzero(fits := fits_integer(values, dtype)) < values.size
     ):
         raise InvalidArgumentError(
-            f"{values[~fits][0]} has no {dtype.name} value. Fill NaN first, and use nt.saturate_cast to clip."
+            f"{values[~fits][0]} has no {dtype.name} value. Fill NaN with nt.where; nt.saturate_cast clips the rest."
         )
     return values.astype(dtype.dtype)
 

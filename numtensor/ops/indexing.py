@@ -16,6 +16,7 @@ from numtensor.ops.arguments import (
     borrowed,
     integers,
     is_traced,
+    known,
     merged,
     operand,
     size_argument,
@@ -131,7 +132,10 @@ def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor
         own - start if type(n) is int and n == -1 else n
         for own, start, n in zip(sizes(x), starts, lengths, strict=True)
     )
-    # Reshaping refuses a block that reaches past the end.
+    for own, start, length in zip(x.shape, known(starts), known(lengths), strict=True):
+        if None not in (own, start, length) and not 0 <= length <= own - start:
+            raise InvalidArgumentError(f"A block of size {size} at {begin} reaches past the shape {x.shape}.")
+    # In a trace, reshaping makes that check.
     return reshape(
         x[tuple(builtins.slice(start, start + n) for start, n in zip(starts, lengths, strict=True))], lengths
     )
@@ -254,7 +258,8 @@ def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: str 
     x = operand(tensor)
     positions, flat = flattened(indices, sizes(x))
     count = math.prod(sizes(positions))
-    new = reshape(operand(updates, x.dtype), (count, *flat[1:]))
+    given = ops.ensure_shape(operand(updates, x.dtype), known(sizes(positions) + flat[1:]))
+    new = reshape(given, (count, *flat[1:]))
     sources = ops.range(flat[0] + count, dtype=dtypes.int64)
     latest = ops.maximum(
         ops.unsorted_segment_max(sources[flat[0] :], reshape(positions, [-1]), flat[0]), sources[: flat[0]]
@@ -311,7 +316,8 @@ _REPEAT: Op = Op(
 @operator
 def repeat(input: Any, repeats: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """Repeat each slice along `axis`, or each value of the flattened tensor: all equally often, or each as listed."""
-    x = reshape(input, [-1]) if axis is None else operand(input)
+    x = operand(input)
+    x = reshape(x, [-1]) if axis is None or not x.ndim else x
     axis = axis_argument(axis or 0, x.ndim)
     result = apply(_REPEAT, x, integers("repeats", repeats), axis=axis)
     if is_traced(result) and type(repeats) is int and (own := x.shape[axis]) is not None:

@@ -47,9 +47,18 @@ _MATMUL = Op("matmul", _matmul, _infer, lambda *pair: _matmul(*batching.aligned(
 
 
 @operator
-def matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, *, name: str | None = None) -> Tensor:
+def matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    *,
+    name: str | None = None,
+) -> Tensor:
     """The product of the matrices on the last two axes. The other axes broadcast."""
-    pair = zip(of_one_dtype((a, b)), (transpose_a, transpose_b), strict=True)
+    pair = zip(of_one_dtype((a, b)), (transpose_a or adjoint_a, transpose_b or adjoint_b), strict=True)
     return apply(_MATMUL, *[transpose(x, [*range(x.ndim - 2), -1, -2]) if turn else x for x, turn in pair])
 
 

@@ -22,9 +22,9 @@ from numtensor.ops.arguments import (
     size_argument,
 )
 from numtensor.tensor import dtypes
+from numtensor.tensor.from_arrow import to_arrow
 from numtensor.tensor.op import Op, apply
-from numtensor.tensor.storage import Array, Dense, Masked, to_array
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.storage import Array, Dense, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -156,12 +156,8 @@ def searchsorted(
 
 def first_appearances(x: Dense) -> Array:
     """Number the distinct values of a vector in the order in which they appear. All gaps count as one value."""
-    if isinstance(x, Strings):
-        array = x.to_arrow()
-    elif isinstance(x, Masked):
-        array = pa.array(x.values, mask=~x.valid)
-    else:
-        array = pa.array(np.add(x, 0, dtype=np.float64) if x.dtype.kind == "f" else x, from_pandas=x.dtype.kind == "f")
+    floats = isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    array = pa.array(np.add(to_array(x), 0, dtype=np.float64), from_pandas=True) if floats else to_arrow(x)
     return array.dictionary_encode(null_encoding="encode").indices.to_numpy()
 
 

@@ -58,6 +58,10 @@ def set_seed(seed: int | None) -> None:
     _state = _State(None if seed is None else whole_number("seed", seed))
 
 
+def global_seed() -> int | None:
+    return _state.seed
+
+
 def next_key(seed: int | None = None) -> int:
     """A new key. The sequence repeats from run to run if there is a global seed or a `seed`."""
     if current.random_keys is not None:
@@ -118,9 +122,12 @@ def uniform(
     if not dtype.is_integer:
         high = 1 if maxval is None else maxval
         plain = {type(minval), type(high)} <= {int, float}
-        return _moved(
+        x = _moved(
             _floats("uniform", shape, dtype, seed), high - minval if plain else operand(high, dtype) - minval, minval
         )
+        if plain and (minval, high) != (0, 1) and minval < high:  # Rounding may have reached maxval.
+            return ops.minimum(x, np.nextafter(*np.array([high, minval], dtype.dtype)))
+        return x
     if maxval is None:
         raise InvalidArgumentError("Random integers need a maxval.")
     low, high = operand(minval, dtype), operand(maxval, dtype)
@@ -174,7 +181,9 @@ def shuffle(value: Any, seed: Any = None, name: str | None = None) -> Tensor:
 def categorical(logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: str | None = None) -> Tensor:
     """For each row of a matrix of log-probabilities, which need not be normalised, `num_samples` class numbers."""
     scores = ops.cast(ops.ensure_shape(logits, [None, None]), dtypes.float64)
-    ends = ops.cumsum(ops.softmax(scores), 1)
+    ends = ops.cumsum(ops.softmax(ops.where(ops.is_finite(scores), scores, -math.inf)), 1)
+    if ops.reduce_any(ops.is_nan(ends)):
+        raise InvalidArgumentError("Each row of logits needs a finite value.")
     picks = uniform(
         [ops.shapes.sizes(scores)[0], size_argument("num_samples", num_samples)], dtype=dtypes.float64, seed=seed
     )

@@ -184,7 +184,7 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
     if isinstance(input, RaggedTensor):
         return input[(slice(None),) * axis_argument(axis, input.ndim + 1) + (None,)]
     x = operand(input)
-    own, axis = sizes(x), axis_argument(axis, x.ndim + 1)
+    own, axis = sizes(x), axis_argument(axis[0] if isinstance(axis, list) and len(axis) == 1 else axis, x.ndim + 1)
     return apply(_RESHAPE, x, shape=(*own[:axis], 1, *own[axis:]))
 
 

@@ -84,6 +84,13 @@ def _sizes(x: Any) -> Shape:
     return tuple(x.dense_shape[axis] if size is None else size for axis, size in enumerate(x._data.shape))
 
 
+@operator
+def at_entries(x: SparseTensor, dense: Any) -> Tensor:
+    """The values of a dense tensor, broadcast to the shape of `x`, at the entries of `x`."""
+    values = operand(dense, x.dtype)
+    return ops.gather_nd(ops.broadcast_to(values, _sizes(x)), x.indices) if values.ndim else values
+
+
 def _positions(x: SparseTensor) -> Tensor:
     """Each entry's place in row-major order."""
     return ops.indexing.flattened(x.indices, _sizes(x))[0]
@@ -103,7 +110,7 @@ def to_dense(
 def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
     """The values that are not zero, false or the empty string."""
     x = operand(tensor)
-    indices = ops.where(x != ops.zeros((), x.dtype))
+    indices = ops.where(ops.where(ops.is_missing(x), True, x != ops.zeros((), x.dtype)))
     return SparseTensor(indices, ops.gather_nd(x, indices), ops.shapes.sizes(x))
 
 

@@ -13,6 +13,7 @@ __all__ = [
     "clip_by_norm",
     "l2_normalize",
     "log_softmax",
+    "moments",
     "norm",
     "reduce_logsumexp",
     "reduce_std",
@@ -31,6 +32,11 @@ def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False,
 def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
     """The root of `reduce_variance`."""
     return ops.sqrt(reduce_variance(input_tensor, axis, keepdims))
+
+
+def moments(x: Any, axes: Any, *, keepdims: bool = False, name: str | None = None) -> tuple[Any, Any]:
+    """The mean and the variance along `axes`."""
+    return ops.reduce_mean(x, axes, keepdims), reduce_variance(x, axes, keepdims)
 
 
 def _peak(x: Any, axis: Any) -> Tensor:

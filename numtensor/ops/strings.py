@@ -95,7 +95,9 @@ def _each_string(name: str, compute: Callable[..., Any], result: DType | None = 
 
 
 def _case(text: pa.Array, case: str, unicode: bool) -> pa.Array:
-    return arrow(f"{'utf8' if unicode else 'ascii'}_{case}", text)
+    if unicode and bytes_of(text)[0].max(initial=0) > 127:  # Arrow maps letter by letter, so "ß" would not become "SS".
+        return pa.array([word and getattr(word, case)() for word in text.to_pylist()], _TEXT)
+    return arrow(f"ascii_{case}", text)
 
 
 def _is_utf8(encoding: str) -> bool:
@@ -112,6 +114,9 @@ def counts_characters(unit: str) -> bool:
 
 def _parse(text: pa.Array, dtype: DType) -> pa.Array:
     kind = pa.from_numpy_dtype(dtype.dtype)
+    if dtype.is_integer and (bytes_of(text)[0] | 0x20 == ord("x")).any():  # Arrow would read hexadecimal, and wrap it.
+        word = text.filter(arrow("match_substring", text, "x", ignore_case=True))[0].as_py()
+        raise InvalidArgumentError(f"{word!r} is not a decimal integer.")
     try:
         return arrow("ascii_trim_whitespace", text).cast(kind)
     except pa.ArrowInvalid:

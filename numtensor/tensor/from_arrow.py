@@ -35,6 +35,17 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
     return from_arrow(_as_plain_type(array))
 
 
+def to_arrow(data: Dense) -> pa.Array:
+    """The values, flattened."""
+    if isinstance(data, Strings):
+        return data.to_arrow()
+    return (
+        pa.array(data.values.reshape(-1), mask=~data.valid.reshape(-1))
+        if isinstance(data, Masked)
+        else pa.array(data.reshape(-1))
+    )
+
+
 def from_codes(codes: Array, categories: Dense | Ragged) -> Dense | Ragged:
     """A categorical column. Code -1 is missing."""
     count = categories.shape[0]

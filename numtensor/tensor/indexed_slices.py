@@ -30,6 +30,11 @@ class IndexedSlices:
         """`dense_shape`, as a shape."""
         return TensorShape(self.dense_shape)
 
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self.values.ndim
+
     def to_dense(self) -> Tensor:
         """The whole tensor."""
         return registered("unsorted_segment_sum")(self.values, self.indices, self.dense_shape[0])

@@ -59,6 +59,19 @@ class Structure(NamedTuple):
             raise InvalidArgumentError(f"Expected the structure {self}; got {found}.")
         return [leaf for child, item in zip(self.children, items, strict=True) for leaf in child.leaves(item)]
 
+    def around(self, inner: Iterable["Structure"]) -> "Structure":
+        """This structure with another at each leaf."""
+        source = iter(inner)
+        return (
+            next(source)
+            if self.kind is None
+            else self._replace(children=tuple(child.around(source) for child in self.children))
+        )
+
+    def without_lists(self) -> "Structure":
+        children = tuple(child.without_lists() for child in self.children)
+        return Structure(tuple if self.kind is list else self.kind, self.keys, children)
+
     def paths(self) -> list[Path]:
         """The keys and positions that lead to each leaf."""
         steps = zip(self.keys or itertools.count(), self.children, strict=False)

@@ -43,6 +43,14 @@ class SparseTensor(Stored):
         """Other entries at the same positions."""
         return SparseTensor(self.indices, new_values, self.dense_shape)
 
+    def __mul__(self, factor: Any) -> "SparseTensor":
+        return self.with_values(self.values * registered("at_entries")(self, factor))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "SparseTensor":
+        return self.with_values(self.values / registered("at_entries")(self, divisor))
+
     def __repr__(self) -> str:
         if isinstance(self._data, Symbol):
             return f"<nt.SparseTensor shape={self.shape} dtype={self.dtype.name}>"

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from numtensor.errors import InvalidArgumentError
+from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor import dtypes
-from numtensor.tensor.convert import convert_to_tensor
+from numtensor.tensor.convert import borrowed_storage, convert_to_tensor, dense
 from numtensor.tensor.ragged import RaggedTensor, constant
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.sparse import SparseTensor
@@ -82,7 +82,12 @@ def conformed(value: Any, spec: Spec) -> Any:
     """`value` as a tensor that meets `spec`, or an error."""
     if not isinstance(value, RaggedTensor | SparseTensor):
         rank = getattr(spec, "ragged_rank", 0)
-        value = constant(value, spec.dtype, rank) if rank else convert_to_tensor(value, spec.dtype)
+        try:
+            value = constant(value, spec.dtype, rank) if rank else convert_to_tensor(value, spec.dtype)
+        except DTypeError:
+            if rank or isinstance(value, TensorLike):
+                raise
+            value = convert_to_tensor(dense(borrowed_storage(value)), spec.dtype)  # Takes 1.0 for an integer.
     if not spec.abstract().admits(value._data):
         raise InvalidArgumentError(f"Expected {spec}; got {spec_of(Abstract.of(value._data))}.")
     return value

@@ -32,6 +32,10 @@ class Words:
         return self.array.cast(pa.large_binary())
 
     @functools.cached_property
+    def mean_bytes(self) -> float:
+        return self.array.nbytes / max(len(self.array), 1)
+
+    @functools.cached_property
     def objects(self) -> NDArray[Any]:
         """The words as `bytes`, then the `None` that code -1 selects."""
         return np.append(self.binary.to_numpy(zero_copy_only=False), np.array([None]))

@@ -8,18 +8,21 @@ import numpy as np
 class Abstract:
     """The kind, shape and dtype of a value. A size is None where it is unknown, and so is a shape of unknown rank."""
 
-    __slots__ = ("dtype", "ragged_rank", "shape", "sparse")
+    __slots__ = ("dtype", "is_row", "ragged_rank", "shape", "sparse")
 
     def __init__(self, shape: Any, dtype: Any, ragged_rank: int = 0, sparse: bool = False) -> None:
         self.shape: Any = None if shape is None else tuple(shape)
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.ragged_rank = ragged_rank
         self.sparse = sparse
+        self.is_row = False  # Whether it is a row of a ragged tensor, so that a batch of such is ragged again.
 
     @staticmethod
     def of(data: Any) -> "Abstract":
         """The description of any storage, or a plain copy of a description."""
-        return Abstract(data.shape, data.dtype, getattr(data, "ragged_rank", 0), getattr(data, "sparse", False))
+        kind = Abstract(data.shape, data.dtype, getattr(data, "ragged_rank", 0), getattr(data, "sparse", False))
+        kind.is_row = getattr(data, "is_row", False)
+        return kind
 
     def admits(self, data: Any) -> bool:
         """Whether this describes some storage, or could describe what a symbol stands for."""

@@ -18,6 +18,8 @@ from numtensor.tensor.tensor import Tensor, TensorLike
 # One for all variables: updates are short, and a lock of its own would stop a variable from being copied.
 UPDATING = threading.RLock()
 
+MAKES_A_VARIABLE = "makes a variable"
+
 
 class Variable(TensorLike):
     """A named value of fixed shape and dtype. Tensors read from it earlier never change.
@@ -30,6 +32,7 @@ class Variable(TensorLike):
     def __init__(
         self, initial_value: Any, trainable: bool | None = None, *, name: str | None = None, dtype: Any = None
     ) -> None:
+        refuse_tracing(MAKES_A_VARIABLE)
         self._keep(convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)._concrete())
         self.name = f"{name or 'Variable'}:0"
         self.trainable = trainable is None or bool(trainable)

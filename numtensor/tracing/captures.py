@@ -42,7 +42,7 @@ def _is_library(value: Any) -> bool:
 
 def _neighbours(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
-        used = [value.__globals__[name] for name in _names(value) & value.__globals__.keys()]
+        used = [value.__globals__[name] for name in sorted(_names(value) & value.__globals__.keys())]
         return [
             *used,
             *dict(_cells(value)).values(),
@@ -57,6 +57,17 @@ def _neighbours(value: Any) -> list[Any]:
         return []
     own = getattr(value, "__dict__", {})
     return [getattr(value, "__self__", None), getattr(value, "__func__", None), type(value), *own.values()]
+
+
+def captured(function: FunctionType) -> Any:
+    """What decides a function's results. An installed package's function is known by its name."""
+    if (
+        _is_library(function)
+        or "site-packages" in function.__code__.co_filename
+        or function.__module__ in sys.stdlib_module_names
+    ):
+        return function.__module__, function.__qualname__
+    return function.__code__, _neighbours(function)
 
 
 def _reachable(function: Any) -> list[Any]:

@@ -5,6 +5,7 @@ of `Ragged` storage. Anything else is `Listed`.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -47,6 +48,8 @@ def _form(data: Any) -> Any:
 
 def packed(items: Sequence[Any]) -> Column:
     """The column of these elements, of which there is at least one."""
+    if len(items) == 1 and type(items[0]) is np.ndarray:
+        return items[0][None]
     if all(isinstance(item, DENSE) for item in items) and len({item.shape for item in items}) == 1:
         shape = items[0].shape
         if len(items) > 1 and all(type(item) is np.ndarray for item in items) and items[0].nbytes < 4096:
@@ -85,6 +88,14 @@ def taken(column: Column, rows: Array) -> Column:
     return (
         Listed([column.items[row] for row in rows.tolist()]) if isinstance(column, Listed) else take_rows(column, rows)
     )
+
+
+def inverse(places: Sequence[Array]) -> Array:
+    """The rows to take from joined parts so that each part's elements stand at its `places`."""
+    order = np.concatenate(places)
+    rows = np.empty_like(order)
+    rows[order] = np.arange(len(order))
+    return rows
 
 
 def sliced(column: Column, start: int, stop: int) -> Column:
@@ -129,7 +140,7 @@ def byte_size(data: Any) -> int:
     if isinstance(data, np.ndarray):
         return data.nbytes
     if isinstance(data, Strings):
-        return data.words.array.nbytes if data.codes is None else data.codes.nbytes
+        return int(math.prod(data.shape) * data.words.mean_bytes)
     if isinstance(data, Listed | tuple):
         return sum(byte_size(item) for item in (data.items if isinstance(data, Listed) else data))
     if isinstance(data, Masked | Ragged | Sparse):

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any
 
@@ -22,7 +23,7 @@ from numtensor.tensor.spec import conformed
 from numtensor.tensor.storage import map_arrays
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
-from numtensor.tensor.variable import Variable
+from numtensor.tensor.variable import MAKES_A_VARIABLE, Variable
 from numtensor.tracing.graph import execute
 from numtensor.tracing.tracer import Trace, UntraceableError, as_result, trace
 
@@ -34,7 +35,7 @@ _PLAIN = (bool, int, str, bytes)
 class Function:
     """A function that is traced for each new combination of shapes, dtypes and Python arguments.
 
-    `eager_reason` says why the latest call that could not be traced was not, and is otherwise None.
+    `eager_reason` says why the latest attempt to trace it failed, or is None if it did not.
     """
 
     def __init__(self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
@@ -50,6 +51,12 @@ class Function:
             return MethodType(self, instance)
         bound = Function(MethodType(self.python_function, instance), self.input_signature)
         return vars(instance).setdefault(self.python_function.__name__, bound)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Function, (self.python_function, self.input_signature)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         kinds = None
@@ -93,13 +100,17 @@ class Function:
 
         others = [leaf for leaf in leaves if type(leaf) not in _TENSORS]
         try:
-            if any(column_names(leaf) is not None or isinstance(leaf, IndexedSlices | set) for leaf in others):
-                self.eager_reason = "It takes a frame, a set or IndexedSlices."
+            if any(column_names(leaf) is not None or _is_mutable_data(leaf) for leaf in others):
+                self.eager_reason = "It takes a frame or another object whose contents may change."
                 return None
             inputs = kinds or [Abstract.of(leaf._data) for leaf in leaves if type(leaf) in _TENSORS]
             traced = trace(call, inputs, (self.python_function, *others), lists=True)
         except UntraceableError as error:
             traced, self.eager_reason = None, f"It {error}."
+            if str(error) == MAKES_A_VARIABLE:  # Perhaps only on this call.
+                return None
+        else:
+            self.eager_reason = None
         # Keeping the other arguments alive keeps their ids, which are in the key, from being reused.
         self._traces = {**dict(list(self._traces.items())[1 - _MOST_TRACES :]), key: (traced, others)}
         return traced
@@ -113,6 +124,10 @@ def _argument(value: Any, copy: bool) -> Any:
     ):
         return value
     return as_result(value) if copy else borrowed(value)
+
+
+def _is_mutable_data(value: Any) -> bool:
+    return isinstance(value, IndexedSlices) or not (isinstance(value, Hashable | Variable))
 
 
 def _key(leaf: Any) -> Any:

@@ -4,7 +4,8 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from numtensor.tensor.op import Effect, Op, run
+from numtensor.tensor.op import Effect, Op, apply, run
+from numtensor.tensor.ragged import wrap
 from numtensor.tensor.storage import to_array
 from numtensor.tensor.symbol import Abstract
 
@@ -83,3 +84,13 @@ def execute(graph: Graph, inputs: list[Any]) -> list[Any]:
         if isinstance(ending, Exception):
             raise copy.copy(ending)
         graph = ending.if_true if to_array(values[ending.condition]) else ending.if_false
+
+
+def replay(graph: Graph, inputs: list[Any]) -> list[Any]:
+    """Apply the ops of a graph without forks to tensors, as its function did, so that another trace can record them."""
+    values = dict(enumerate(inputs)) | {slot: wrap(data) for slot, data in graph.constants.items()}
+    for node in graph.nodes:
+        attributes = substituted(node.attributes, Late, lambda late: values[late.slot])
+        values[node.slot] = apply(node.op, *[values[slot] for slot in node.inputs], **attributes)
+    assert isinstance(graph.ending, list)
+    return [values[slot] for slot in graph.ending]

@@ -94,6 +94,7 @@ class Trace(NamedTuple):
     graph: Graph
     structure: Structure
     outputs: list[Abstract]
+    plain: Graph  # As it was recorded.
 
 
 def as_result(value: Any, dtype: Any = None) -> Any:
@@ -126,7 +127,8 @@ def trace(function: Callable[..., Any], inputs: Sequence[Abstract], source: Any,
         structure, outputs = _settle_outputs(paths)
     except InvalidArgumentError as error:
         raise UntraceableError("returns values that are not tensors of one kind") from error
-    return Trace(optimized(_graph(tree, None, 0, 0)), structure, outputs)
+    graph = _graph(tree, None, 0, 0)
+    return Trace(optimized(graph), structure, outputs, graph)
 
 
 def _run(function: Callable[..., Any], inputs: Sequence[Abstract], planned: list[bool], lists: bool) -> _Path:
@@ -181,7 +183,9 @@ def common_kind(kinds: Sequence[Abstract]) -> Abstract:
     shapes = [kind.shape for kind in kinds]
     ranked = None not in shapes and len(set(map(len, shapes))) == 1
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)] if ranked else None
-    return Abstract(shape, *kinds[0].key()[1:])
+    common = Abstract(shape, *kinds[0].key()[1:])
+    common.is_row = any(kind.is_row for kind in kinds)
+    return common
 
 
 def _graph(tree: Any, parent: _Path | None, first_node: int, first_slot: int) -> Graph:

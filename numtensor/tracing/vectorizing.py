@@ -31,7 +31,7 @@ class Each:
 class BlockRun:
     """One run of a graph that writes nothing. `largest` is the size in bytes of the largest column that it made."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys | None) -> None:
         self._keys = keys
         self.largest = 0
 
@@ -41,7 +41,7 @@ class BlockRun:
     def _run(self, graph: Graph, values: dict[int, Any], places: Array) -> list[Column]:
         values.update(graph.constants)
         for node in graph.nodes:
-            if node.op is KEY:
+            if node.op is KEY and self._keys is not None:
                 values[node.slot] = Each(self._keys(node.attributes["seed"], node.slot, places))
                 continue
             result = values[node.slot] = apply_to_block(node, values, len(places))
@@ -76,10 +76,7 @@ def _subset(values: dict[int, Any], slots: Any, rows: Array) -> dict[int, Any]:
 
 def _merged(parts: Any, groups: list[Array]) -> Column:
     """One column from those of groups of its elements."""
-    order = np.concatenate(groups)
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return columns.taken(columns.joined(parts), places)
+    return columns.taken(columns.joined(parts), columns.inverse(groups))
 
 
 def apply_to_block(node: Node, values: dict[int, Any], count: int) -> Any:

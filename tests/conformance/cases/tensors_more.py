@@ -258,3 +258,34 @@ def sequences_of_vectors_and_their_room(tf):
 def refuses_shared_embeddings_of_different_sizes(tf):
     ids = [tf.feature_column.categorical_column_with_identity(key, size) for key, size in [("a", 2), ("b", 3)]]
     return tf.function(lambda: len(tf.feature_column.shared_embeddings(ids, 2)))()
+
+
+def text_case_beyond_ascii(tf):
+    return tf.strings.upper(["stra\xdfe", ""], "utf-8"), tf.strings.lower(
+        ["\u039f\u0394\u039f\u03a3", "\u0130"], "utf-8"
+    )
+
+
+def refuses_hexadecimal_integer_text(tf):
+    return tf.strings.to_number(["1", "0x10"], tf.int32)
+
+
+def refuses_updates_of_another_shape(tf):
+    return tf.tensor_scatter_nd_update(tf.zeros([3, 2]), [[0], [1]], [1.0, 2.0, 3.0, 4.0])
+
+
+def small_conveniences(tf):
+    x = tf.constant([[1.0, -2.0], [3.0, 4.0]])
+    mapped = (
+        tf.map_fn(tf.reduce_sum, x),
+        tf.map_fn(lambda pair: pair[0] > pair[1], (x, -x), fn_output_signature=tf.bool),
+    )
+    shaped = tf.repeat(1, 2, axis=0), tf.expand_dims(x, [0]), tf.matmul(x, x, adjoint_a=True)
+    return (
+        mapped,
+        shaped,
+        tf.nn.relu(x),
+        tuple(tf.nn.moments(x, [0])),
+        _sparse(tf) * 2.0,
+        _sparse(tf) / [1.0, 2.0, 4.0, 8.0],
+    )

@@ -1,83 +1,49 @@
-"""A pipeline as arithmetic on the row numbers of its source.
+"""Selecting, shuffling and batching as arithmetic on the row numbers of a source.
 
-Each node yields blocks: int64 arrays with one element on the first axis and one more axis for each `batch` so far.
-A short batch is padded with -1, so that it can share a block, or a shuffle buffer, with full ones.
+Each order yields int64 arrays with one element on the first axis and one more axis for each `batch` so far.
+A short batch is padded with -1, so that it can share an array, or a shuffle buffer, with full ones.
 """
 
-import copy
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, Self
 
 import numpy as np
 
 from numtensor import kernels
-from numtensor.errors import InvalidArgumentError
+from numtensor.data import blocks as limits
+from numtensor.data.epochs import Chance, Epoch
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.tensor.storage import Array
 
-BLOCK_ROWS = 1 << 17
 PADDING = -1
 
 
-class Epoch(NamedTuple):
-    """Which pass this is: of each shuffle, and through each enclosing `repeat`."""
+class Order:
+    """It holds no position, so any number of iterators can share it."""
 
-    passes: dict["Node", int]
-    repetitions: tuple[int, ...] = ()
+    padded_shape: tuple[int, ...] = ()
+    has_short_batches = False
+    reshuffles = False
 
-
-class Node:
-    """One step of a plan. It holds no position, so any number of iterators can share it."""
-
-    parent: "Node"
-    shape: tuple[int | None, ...] = ()  # The batch axes as `element_spec` shows them,
-    padded_shape: tuple[int, ...] = ()  # and as blocks hold them.
+    def __init__(self, parent: "Order") -> None:
+        self.parent, self.padded_shape = parent, parent.padded_shape
+        self.has_short_batches, self.reshuffles = parent.has_short_batches, parent.reshuffles
 
     @property
     def count(self) -> float:
         """The number of elements: an integer, or infinity."""
         return self.parent.count
 
-    def __init__(self, parent: "Node") -> None:
-        self._attach(parent)
-
-    def _attach(self, parent: "Node") -> None:
-        self.parent, self.shape, self.padded_shape = parent, parent.shape, parent.padded_shape
-
-    def on(self, parent: "Node") -> Self:
-        """The same step after another parent."""
-        node = copy.copy(self)
-        node._attach(parent)
-        return node
-
-    def steps(self) -> Iterator["Node"]:
-        """This node and those before it, last first."""
-        node = self
-        while not isinstance(node, Rows):
-            yield node
-            node = node.parent
-
-    @property
-    def reshuffles(self) -> bool:
-        """Whether the order differs between passes."""
-        return any(isinstance(node, Shuffle) and node.each_iteration for node in self.steps())
-
-    def start_pass(self) -> Iterator[Array]:
-        """The blocks of the next pass."""
-        return self.blocks(0, Epoch({node: node.next_pass() for node in self.steps() if isinstance(node, Shuffle)}))
-
     def blocks(self, skip: int, epoch: Epoch) -> Iterator[Array]:
-        """Non-empty blocks, from element `skip` on."""
+        """Non-empty arrays, from element `skip` on."""
         return self._blocks(skip, epoch) if skip < self.count else iter(())
 
     def _blocks(self, skip: int, epoch: Epoch) -> Iterator[Array]:
         raise NotImplementedError
 
 
-class Rows(Node):
+class Rows(Order):
     """The source's rows in order."""
 
     def __init__(self, rows: int) -> None:
@@ -88,14 +54,14 @@ class Rows(Node):
         return self._rows
 
     def _blocks(self, skip: int, epoch: Epoch) -> Iterator[Array]:
-        for start in range(skip, self._rows, BLOCK_ROWS):
-            yield np.arange(start, min(start + BLOCK_ROWS, self._rows), dtype=np.int64)
+        for start in range(skip, self._rows, limits.BLOCK_ROWS):
+            yield np.arange(start, min(start + limits.BLOCK_ROWS, self._rows), dtype=np.int64)
 
 
-class Window(Node):
+class Span(Order):
     """`take` and `skip`: the elements from `start` up to `stop`."""
 
-    def __init__(self, parent: Node, start: int, stop: float) -> None:
+    def __init__(self, parent: Order, start: int, stop: float) -> None:
         super().__init__(parent)
         self._start, self._stop = start, stop
 
@@ -113,10 +79,10 @@ class Window(Node):
             yield block
 
 
-class Select(Node):
+class Select(Order):
     """The elements at the given sorted positions."""
 
-    def __init__(self, parent: Node, positions: Array) -> None:
+    def __init__(self, parent: Order, positions: Array) -> None:
         super().__init__(parent)
         self._positions = positions
 
@@ -133,8 +99,8 @@ class Select(Node):
             start += len(block)
 
 
-class Repeat(Node):
-    def __init__(self, parent: Node, times: float) -> None:
+class Repeat(Order):
+    def __init__(self, parent: Order, times: float) -> None:
         super().__init__(parent)
         self._times = times
 
@@ -145,7 +111,7 @@ class Repeat(Node):
     def _blocks(self, skip: int, epoch: Epoch) -> Iterator[Array]:
         length = self.parent.count
         turn, skip = (0, skip) if length == math.inf else divmod(skip, int(length))
-        together = int(BLOCK_ROWS // (length * math.prod(self.padded_shape)))
+        together = int(limits.BLOCK_ROWS // (length * math.prod(self.padded_shape)))
         if together > 1 and not self.reshuffles:  # Many short passes fill one block.
             once = np.concatenate(list(self.parent.blocks(0, epoch)))
             while turn < self._times:
@@ -153,19 +119,18 @@ class Repeat(Node):
                 yield np.tile(once, (turns,) + (1,) * len(self.padded_shape))[skip:]
                 turn, skip = turn + turns, 0
         while turn < self._times:
-            yield from self.parent.blocks(skip, Epoch(epoch.passes, (*epoch.repetitions, turn)))
+            yield from self.parent.blocks(skip, epoch.within(turn))
             turn, skip = turn + 1, 0
 
 
-class Batch(Node):
-    def __init__(self, parent: Node, size: int, drop_remainder: bool) -> None:
-        self._size, self._drop_remainder = size, drop_remainder
-        super().__init__(parent)
+class Batch(Order):
+    """Only for a parent without short batches."""
 
-    def _attach(self, parent: Node) -> None:
-        self.parent = parent
-        self.shape = (self._size if self._drop_remainder else None, *parent.shape)
-        self.padded_shape = (int(min(self._size, parent.count)), *parent.padded_shape)
+    def __init__(self, parent: Order, size: int, drop_remainder: bool) -> None:
+        super().__init__(parent)
+        self._size, self._drop_remainder = size, drop_remainder
+        self.padded_shape = (int(min(size, parent.count)), *parent.padded_shape)
+        self.has_short_batches = not drop_remainder and size < parent.count < math.inf and parent.count % size != 0
 
     @property
     def count(self) -> float:
@@ -185,41 +150,40 @@ class Batch(Node):
                 joined = np.concatenate(pending) if len(pending) > 1 else block
                 whole, held = held - held % size, held % size
                 pending = [joined[whole:]] if held else []
-                yield from self._evenly_shaped(joined[:whole].reshape(-1, *self.padded_shape))
+                yield joined[:whole].reshape(-1, *self.padded_shape)
         if held and not self._drop_remainder:
-            for short in self._evenly_shaped(np.concatenate(pending)[None]):
-                padded = np.full((1, *self.padded_shape), PADDING, np.int64)
-                padded[:, :held] = short
-                yield padded
-
-    def _evenly_shaped(self, batches: Array) -> Iterator[Array]:
-        """The batches up to the first whose members differ in shape, which is an error."""
-        even = len(batches)
-        if None in self.parent.shape:
-            present = batches != PADDING
-            uneven = np.flatnonzero((present != present[:, :1]).reshape(len(batches), -1).any(axis=1))
-            even = uneven[0] if len(uneven) else even
-        if even:
-            yield batches[:even]
-        if even < len(batches):
-            raise InvalidArgumentError(
-                "Cannot batch batches of different sizes. Pass drop_remainder=True to the earlier call of batch."
-            )
+            padded = np.full((1, *self.padded_shape), PADDING, np.int64)
+            padded[0, :held] = np.concatenate(pending)
+            yield padded
 
 
-class Shuffle(Node):
-    def __init__(self, parent: Node, buffer_size: float, seed: int, each_iteration: bool) -> None:
+class Stride(Order):
+    """Every `step`-th element from `first` on."""
+
+    def __init__(self, parent: Order, first: int, step: int) -> None:
         super().__init__(parent)
-        self._buffer_size, self._seed, self.each_iteration = buffer_size, seed, each_iteration
-        self._passes = 0
+        self._first, self._step = first, step
 
-    def next_pass(self) -> int:
-        self._passes += 1
-        return self._passes
+    @property
+    def count(self) -> float:
+        return math.inf if self.parent.count == math.inf else -((self._first - self.parent.count) // self._step)
 
     def _blocks(self, skip: int, epoch: Epoch) -> Iterator[Array]:
-        when = (epoch.passes[self], *epoch.repetitions) if self.each_iteration else ()
-        key = int.from_bytes(hashlib.sha256(repr((self._seed, *when)).encode()).digest()[:8], signed=True)
+        ahead = 0
+        for block in self.parent.blocks(self._first + skip * self._step, epoch):
+            if ahead < len(block):
+                yield block[ahead :: self._step]
+            ahead = (ahead - len(block)) % self._step
+
+
+class Shuffle(Order):
+    def __init__(self, parent: Order, buffer_size: float, chance: Chance) -> None:
+        super().__init__(parent)
+        self._buffer_size, self._chance = buffer_size, chance
+        self.reshuffles |= chance.each_pass
+
+    def _blocks(self, skip: int, epoch: Epoch) -> Iterator[Array]:
+        key = epoch.key(self._chance)
         capacity, width = int(min(self._buffer_size, self.count)), math.prod(self.padded_shape)
         buffer = allocate((capacity * width,), INT64, "The shuffle buffer", "Use a smaller buffer_size.")
         held = drawn = 0
@@ -229,7 +193,7 @@ class Shuffle(Node):
                 buffer[held * width : (held + fit) * width] = block[:fit].reshape(-1)
                 held, arrivals, count = held + fit, block[fit:].reshape(-1), len(block) - fit
             elif held:
-                arrivals, count = buffer[:0], min(held, max(BLOCK_ROWS // width, 1))
+                arrivals, count = buffer[:0], min(held, max(limits.BLOCK_ROWS // width, 1))
             else:
                 return
             out = np.empty((count, *self.padded_shape), np.int64)

@@ -1,0 +1,146 @@
+"""Steps that leave the elements as they are: caching in memory, running ahead, and showing progress."""
+
+import collections
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from numtensor.data.blocks import Block, joined
+from numtensor.data.indexed import Indexed, Table
+from numtensor.data.node import Node, Request
+from numtensor.data.sources import kept
+
+_SECONDS_TO_STOP = 2  # A producer that is stuck in the user's code is left to end by itself.
+
+
+class Cache(Node):
+    """Once a pass has run to its end, its elements are a source with random access."""
+
+    name = "cache"
+    _table: Table | None = None
+    _with_failures: list[Block] | None = None
+
+    def indexed(self) -> Indexed | None:
+        return None if self._table is None else Indexed.of(self._table)
+
+    def remark(self) -> str:
+        return "filled by the first whole pass" if self._table is None else "filled"
+
+    def _blocks(self, request: Request) -> Iterator[Block]:
+        if self._with_failures is not None:
+            yield from self._with_failures
+            return
+        blocks, count = [], 0
+        for block in self.parent.blocks(request):
+            blocks.append(
+                block
+                if block.error is not None
+                else Block([kept(column, coded=False) for column in block.columns], block.count)
+            )
+            count += block.count
+            if count == self.count and not request.tolerant:  # The consumer may not ask again.
+                self._keep(blocks)
+            yield blocks[-1]
+        if count < request.stop and self._table is None:
+            self._keep(blocks)
+
+    def _keep(self, blocks: list[Block]) -> None:
+        if blocks and all(block.error is None for block in blocks):
+            whole = joined(blocks)
+            self._table = Table(Block(list(map(kept, whole.columns)), whole.count))
+        else:
+            self._with_failures = blocks
+
+
+class Prefetch(Node):
+    """A thread runs the parent until `size` elements, or at least one block, wait for the consumer."""
+
+    name, seeks = "prefetch", True
+
+    def __init__(self, parent: Node, size: int) -> None:
+        super().__init__(parent)
+        self._size = size
+
+    def remark(self) -> str:
+        return "on a thread of its own"
+
+    def _blocks(self, request: Request) -> Iterator[Block]:
+        channel = _Channel(self._size)
+        producer = threading.Thread(
+            target=channel.fill, args=[self.parent.blocks(request)], name="numtensor prefetch", daemon=True
+        )
+        try:
+            producer.start()
+            yield from iter(channel.get, None)
+        finally:
+            channel.close()
+            if (
+                producer.is_alive() and producer is not threading.current_thread()
+            ):  # The garbage collector may run on any thread.
+                producer.join(_SECONDS_TO_STOP)
+
+
+class _Channel:
+    def __init__(self, size: int) -> None:
+        self._size, self._held, self._open = size, 0, True
+        self._items: collections.deque[Block | BaseException | None] = collections.deque()
+        self._changed = threading.Condition()
+
+    def fill(self, blocks: Iterator[Block]) -> None:
+        end: BaseException | None = None
+        try:
+            for block in blocks:
+                with self._changed:
+                    self._items.append(block)
+                    self._held += block.count
+                    self._changed.notify()
+                    self._changed.wait_for(lambda: self._held < self._size or not self._open)
+                    if not self._open:
+                        return
+        except BaseException as error:
+            end = error
+        with self._changed:
+            self._items.append(end)
+            self._changed.notify()
+
+    def get(self) -> Any:
+        with self._changed:
+            self._changed.wait_for(lambda: self._items)
+            item = self._items.popleft()
+            self._held -= item.count if isinstance(item, Block) else 0
+            self._changed.notify()
+        if isinstance(item, BaseException):
+            raise item
+        return item
+
+    def close(self) -> None:
+        with self._changed:
+            self._open = False
+            self._changed.notify()
+
+
+class Progress(Node):
+    name, seeks = "progress", True
+
+    def __init__(self, parent: Node, options: dict[str, Any]) -> None:
+        super().__init__(parent)
+        self._options = options
+        _bar_type()
+
+    def _blocks(self, request: Request) -> Iterator[Block]:
+        total = None if self.count in (None, math.inf) else self.count
+        step = int(min(max(request.grain, (total or 0) // 1000), 2**62))
+        with _bar_type()(**{"total": total, "initial": request.start, **self._options}) as bar:
+            for block in self.parent.blocks(request):
+                for start in range(0, block.count, step):
+                    bar.update((piece := block[start : start + step]).count)
+                    yield piece
+
+
+def _bar_type() -> Any:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError:
+        raise ImportError("Dataset.progress needs tqdm. Install numtensor's `progress` extra, or tqdm.") from None
+    return tqdm

@@ -1,0 +1,109 @@
+"""Pipelines over a source with random access: row numbers first, then one gather, then the pure maps and batches."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from numtensor.data import order as orders
+from numtensor.data.blocks import Block, Sizer, attempted
+from numtensor.data.collating import Collator
+from numtensor.data.node import Request
+from numtensor.kernels import threads
+from numtensor.tensor.storage import Array
+from numtensor.tracing import columns
+
+_NANOSECONDS_PER_GATHERED_VALUE = 1
+
+
+class Source(Protocol):
+    rows: int
+    row_bytes: float
+
+    def take(self, rows: Array) -> Block: ...
+
+
+class Table:
+    """Elements in memory."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.rows = block, block.count
+        # Coded strings move as their codes.
+        moved = [column.codes if getattr(column, "codes", None) is not None else column for column in block.columns]
+        self.row_bytes = sum(map(columns.byte_size, moved)) / max(block.count, 1)
+
+    def take(self, rows: Array) -> Block:
+        first, last = int(rows[0]), int(rows[-1])
+        if last - first == len(rows) - 1 and (rows[1:] - rows[:-1] == 1).all():
+            return self.block[first : last + 1]
+        own = self.block.columns
+        if len(own) > 3 and threads.worth_splitting(len(rows) * len(own) * _NANOSECONDS_PER_GATHERED_VALUE):
+            return Block(threads.parallel_map(lambda column: columns.taken(column, rows), own), len(rows))
+        return self.block.take(rows)
+
+
+class Indexed(NamedTuple):
+    """`steps` are the stages and collators to apply to gathered rows. There is a collator for each batch in `order`."""
+
+    source: Source
+    order: orders.Order
+    steps: tuple[Any, ...] = ()
+
+    @staticmethod
+    def of(source: Source) -> "Indexed":
+        return Indexed(source, orders.Rows(source.rows))
+
+    def reordered(self, kind: type[orders.Order], *arguments: Any) -> "Indexed":
+        return self._replace(order=kind(self.order, *arguments))
+
+    def then(self, step: Any) -> "Indexed":
+        return self._replace(steps=(*self.steps, step))
+
+    @property
+    def may_fail(self) -> bool:
+        return not all(isinstance(step, Collator) for step in self.steps)
+
+    def blocks(self, request: Request) -> Iterator[Block]:
+        sizer = Sizer(None if self.may_fail else self.source.row_bytes * math.prod(self.order.padded_shape))
+        order = self.order if request.stop == math.inf else orders.Span(self.order, 0, request.stop)
+        for numbers in order.blocks(request.start, request.epoch):
+            for run in _without_padding(numbers):
+                for piece in sizer.pieces(run):
+                    yield from attempted(lambda part, _: self.block(part, sizer), piece)
+
+    def block(self, numbers: Array, sizer: Sizer) -> Block:
+        block, sizes, largest = self.source.take(numbers.reshape(-1)), reversed(numbers.shape), 0
+        for step in self.steps:
+            if isinstance(step, Collator):
+                block = step(block, next(sizes))
+            else:
+                block, nbytes = step.on_block(block)
+                largest = max(largest, nbytes, block.nbytes)
+        if largest:
+            sizer.saw(max(largest, self.source.row_bytes * numbers.size), len(numbers))
+        return block
+
+
+class SideBySide:
+    """The source whose rows are those of several unbatched pipelines in their sources' order."""
+
+    def __init__(self, parts: list[Indexed]) -> None:
+        self._parts = parts
+        self.rows = min(part.source.rows for part in parts)
+        self.row_bytes = sum(part.source.row_bytes for part in parts)
+
+    def take(self, rows: Array) -> Block:
+        return Block([column for part in self._parts for column in part.source.take(rows).columns], len(rows))
+
+
+def _without_padding(numbers: Array) -> Iterator[Array]:
+    """Runs of whole elements, and each short batch on its own, cut to its size."""
+    start = 0
+    if numbers.ndim > 1:
+        firsts = numbers.reshape(*numbers.shape[:2], -1)[:, :, 0]
+        for short in np.flatnonzero(firsts[:, -1] == orders.PADDING).tolist():
+            yield numbers[start:short]
+            yield numbers[short : short + 1, : np.count_nonzero(firsts[short] != orders.PADDING)]
+            start = short + 1
+    yield numbers[start:]

@@ -1,0 +1,211 @@
+"""Steps whose function returns a dataset for each element: flat_map and interleave."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from numtensor.data import blocks as limits
+from numtensor.data.blocks import Block, Sizer, attempted
+from numtensor.data.collating import unbatched
+from numtensor.data.combining import aligned
+from numtensor.data.epochs import Chance
+from numtensor.data.node import Node, Peeking, Request, Signature
+from numtensor.data.sources import row_kind
+from numtensor.data.stage import Stage, call, tensor_of
+from numtensor.data.traced import Rows
+from numtensor.errors import DTypeError
+from numtensor.kernels.bulk import run_positions
+from numtensor.tensor.op import Effect
+from numtensor.tensor.recording import current, refuse_tracing
+from numtensor.tensor.storage import Array
+from numtensor.tracing.captures import frozen
+
+
+def _traced_rows(function: Callable[..., Any], element: Any) -> Any:
+    inner = call(function, element)
+    if not isinstance(inner, Rows):
+        refuse_tracing("returns a dataset that is not just made of its element")
+    return inner.rows
+
+
+class _Sliced(Block):
+    """The elements of many inner datasets, of which number `i` has those from `splits[i]` to `splits[i + 1]`."""
+
+    __slots__ = ("splits",)
+    splits: Array
+
+
+class FlatMap(Peeking):
+    """If the function can be traced, its datasets are tensors to slice, and are made a block at a time."""
+
+    name = "flat_map"
+    chance: Chance
+
+    def __init__(self, parent: Node, function: Callable[..., Any]) -> None:
+        super().__init__(parent)
+        self._stage, self._function = Stage(function, parent.signature, parent.exact, _traced_rows), frozen(function)
+        self.chance, self.count = Chance(), None
+        output = self._stage.output
+        self._vectorised = (
+            output is not None and self._stage.effect is Effect.NONE and all(kind.shape for kind in output.kinds)
+        )
+        if self._vectorised and output is not None:
+            self._seen = Signature(output.structure, list(map(row_kind, output.kinds)))
+        self.exact = parent.exact and self._vectorised
+
+    def settings(self) -> dict[str, Any]:
+        return {"function": self._stage.label}
+
+    def contents(self) -> Any:
+        return self._function
+
+    def remark(self) -> str:
+        return (
+            "vectorised"
+            if self._vectorised
+            else f"a dataset per element, because {self._stage.reason or 'it has effects'}"
+        )
+
+    def _stream(self, request: Request) -> Iterator[Block]:
+        for inner in self._inners(request):
+            if isinstance(inner, _Sliced):
+                yield from [inner] if inner.count else ()
+            else:
+                yield from inner
+
+    def _inners(self, request: Request) -> Iterator[Any]:
+        """For many elements a `_Sliced`, or for one the blocks of its dataset."""
+        draws, sizer, position = self._stage.start(request.epoch, self.chance), Sizer(), 0
+
+        def sliced(piece: Block, _: int) -> Block:
+            result, largest = self._stage.on_block(piece)
+            sizer.saw(max(largest, result.nbytes), piece.count)
+            rows, splits = unbatched(result)
+            inner = _Sliced(rows.columns, rows.count)
+            inner.splits = splits
+            return inner
+
+        for block in self.parent.blocks(request.unaligned()):
+            if block.error is not None:
+                yield iter([block])
+            elif self._vectorised and self._stage.takes(block):
+                done = 0
+                for inner in (inner for piece in sizer.pieces(block) for inner in attempted(sliced, piece)):
+                    # A real dataset does what the trace could not, or shows the error at its place.
+                    yield (
+                        inner
+                        if isinstance(inner, _Sliced)
+                        else self._real(next(block[done : done + 1].elements()), request, draws, position + done)
+                    )
+                    done += len(inner.splits) - 1 if isinstance(inner, _Sliced) else 1
+            else:
+                yield from (
+                    self._real(leaves, request, draws, at) for at, leaves in enumerate(block.elements(), position)
+                )
+            position += block.count
+
+    def _real(self, leaves: tuple[Any, ...], request: Request, draws: Any, position: int) -> Iterator[Block]:
+        structure, kinds = self.parent.signature
+        draws.go_to(position)
+        outer, current.random_keys = current.random_keys, draws
+        try:
+            plan = getattr(inner := call(self._function, structure.build(map(tensor_of, leaves, kinds))), "_plan", None)
+            if not isinstance(plan, Node):
+                raise DTypeError(f"The function for {self.name} must return a Dataset; got {inner!r}.")
+            self._seen = self._seen or plan.signature
+            if [kind.key()[1:] for kind in plan.signature.kinds] != [
+                kind.key()[1:] for kind in self._seen.kinds
+            ] or plan.signature.structure != self._seen.structure:
+                Signature.common([self._seen, plan.signature])
+        except Exception as error:
+            return iter([Block.failed(error)])
+        finally:
+            current.random_keys = outer
+        epoch = request.epoch.within(draws(None))
+        return aligned(plan.blocks(request.unaligned()._replace(epoch=epoch)), plan, self._seen)
+
+
+class Interleave(FlatMap):
+    """Takes `block_length` elements from each of `cycle_length` open datasets in turn, in TensorFlow's order."""
+
+    name = "interleave"
+
+    def __init__(self, parent: Node, function: Callable[..., Any], cycle_length: int, block_length: int) -> None:
+        super().__init__(parent, function)
+        self._cycle_length, self._block_length = cycle_length, block_length
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "cycle_length": self._cycle_length, "block_length": self._block_length}
+
+    def _cursors(self, request: Request) -> Iterator[list[Any] | None]:
+        """For each inner dataset: a block, a start and an end in it, and later blocks. None comes before each pull."""
+        inners = self._inners(request)
+        while True:
+            yield None
+            if (inner := next(inners, None)) is None:
+                return
+            if isinstance(inner, _Sliced):
+                ends = inner.splits.tolist()
+                yield from ([inner, start, stop, None] for start, stop in itertools.pairwise(ends))
+            else:
+                yield [None, 0, 0, inner]
+
+    def _stream(self, request: Request) -> Iterator[Block]:
+        cursors, picks = self._cursors(request), _Picks()
+        slots: list[Any] = [None] * self._cycle_length
+        opened, more, turn = 0, True, 0
+        while more or opened:
+            while slots[turn] is None and more:
+                slots[turn] = cursor = next(cursors, ())
+                if cursor is None:
+                    yield from picks.flush()
+                elif cursor:
+                    opened += 1
+                else:
+                    slots[turn], more = None, False
+            cursor, wanted = slots[turn], self._block_length
+            while cursor is not None and wanted:
+                block, start, stop, rest = cursor
+                if start < stop:
+                    count = wanted if wanted < stop - start else stop - start
+                    picks.runs.append((block, start, count))
+                    cursor[1], wanted = start + count, wanted - count
+                    continue
+                if rest is not None:
+                    yield from picks.flush()
+                if rest is None or (block := next(rest, None)) is None:
+                    slots[turn], cursor, opened = None, None, opened - 1
+                elif block.error is not None:
+                    yield block
+                else:
+                    cursor[:3] = block, 0, block.count
+            turn = (turn + 1) % self._cycle_length
+            if len(picks.runs) >= _MOST_RUNS:
+                yield from picks.flush()
+        yield from picks.flush()
+
+
+_MOST_RUNS = 1 << 13
+
+
+class _Picks:
+    """Runs of elements, each a block, a start and a count, that are gathered together."""
+
+    def __init__(self) -> None:
+        self.runs: list[tuple[Block, int, int]] = []
+
+    def flush(self) -> Iterator[Block]:
+        runs, self.runs = self.runs, []
+        if len(runs) <= 4:
+            yield from (block[start : start + count] for block, start, count in runs)
+            return
+        owners, starts, counts = zip(*runs, strict=True)
+        blocks = list(dict.fromkeys(owners))
+        which = np.fromiter(
+            map({block: n for n, block in enumerate(blocks)}.__getitem__, owners), np.int64, len(runs)
+        ).repeat(counts)
+        rows = run_positions(np.array(starts), np.array(counts))
+        places = [(which == n).nonzero()[0] for n in range(len(blocks))]
+        yield limits.merged([block.take(rows[own]) for block, own in zip(blocks, places, strict=True)], places)
