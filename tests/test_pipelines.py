@@ -134,6 +134,12 @@ STEPS = {
         lambda xs, n: [digest_of(xs[start :: 1 + n % 2][:3]) for start in range(0, len(xs), n)],
     ),
     "flat_map": (lambda ds, n: ds.flat_map(lambda x: Dataset.range(x % 4)), lambda xs, n: sum(map(run_of, xs), [])),
+    "inner_map": (
+        lambda ds, n: ds.flat_map(
+            lambda x: Dataset.range(n).skip(x % 3).map(lambda k: 12 // (k - 2) + x)
+        ).ignore_errors(),
+        lambda xs, n: [12 // (k - 2) + x for x in xs for k in range(x % 3, n) if k != 2],
+    ),
     "interleave": (
         lambda ds, n: ds.interleave(lambda x: Dataset.from_tensors(x).repeat(x % 4), n, 2),
         lambda xs, n: list(interleaved([[x] * (x % 4) for x in xs], n, 2)),

@@ -75,9 +75,8 @@ class Prefetch(Node):
             yield from iter(channel.get, None)
         finally:
             channel.close()
-            if (
-                producer.is_alive() and producer is not threading.current_thread()
-            ):  # The garbage collector may run on any thread.
+            # The garbage collector may bring us here on the producer's own thread.
+            if producer.is_alive() and producer is not threading.current_thread():
                 producer.join(_SECONDS_TO_STOP)
 
 

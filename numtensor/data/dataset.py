@@ -32,7 +32,7 @@ from numtensor.data.indexed import Table
 from numtensor.data.iterator import Iterator, element_spec, tensors, whole_pass
 from numtensor.data.node import Node, Signature
 from numtensor.data.scanning import Scan
-from numtensor.data.traced import Rows, holds_traced
+from numtensor.data.traced import Rows, making_rows
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor import dtypes, nest
 from numtensor.tensor.arguments import whole_number
@@ -69,12 +69,12 @@ class Dataset:
 
         A frame becomes a dict of its columns. Rows are taken by position, and the values are copied.
         """
-        return _traced(Rows(tensors)) if holds_traced(tensors) else Dataset(sources.slices(tensors))
+        return _traced(Rows(tensors)) if making_rows() else Dataset(sources.slices(tensors))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> "Dataset":
         """The one element `tensors`."""
-        return _traced(Rows.from_tensors(tensors)) if holds_traced(tensors) else Dataset(sources.whole(tensors))
+        return _traced(Rows.from_tensors(tensors)) if making_rows() else Dataset(sources.whole(tensors))
 
     @staticmethod
     def from_generator(
@@ -103,7 +103,7 @@ class Dataset:
     @staticmethod
     def range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> "Dataset":
         """The numbers of Python's `range(*args)`."""
-        if holds_traced(*args):
+        if making_rows():
             return _traced(Rows.range(args, output_type))
         numbers = builtins.range(*(whole_number("An argument of range", value) for value in args))
         return Dataset(sources.numbers(numbers, dtypes.as_dtype(output_type)))
@@ -353,7 +353,7 @@ class Dataset:
         if bool(args) == (datasets is not None):
             raise InvalidArgumentError("Give zip its datasets either by position or as `datasets`.")
         given = datasets if not args else args[0] if len(args) == 1 else args
-        if holds_traced(given):
+        if making_rows():
             return _traced(Rows.zip(given))
         structure, parts = nest.flatten(tuple(given) if isinstance(given, list) else given)
         return Dataset(combining.Zip(structure, _plans_of(parts)))

@@ -1,6 +1,7 @@
 """Steps whose function returns a dataset for each element: flat_map and interleave."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,20 +15,35 @@ from numtensor.data.epochs import Chance
 from numtensor.data.node import Node, Peeking, Request, Signature
 from numtensor.data.sources import row_kind
 from numtensor.data.stage import Stage, call, tensor_of
-from numtensor.data.traced import Rows
+from numtensor.data.traced import MappedRows, Rows
 from numtensor.errors import DTypeError
 from numtensor.kernels.bulk import run_positions
+from numtensor.tensor.nest import Structure
 from numtensor.tensor.op import Effect
 from numtensor.tensor.recording import current, refuse_tracing
 from numtensor.tensor.storage import Array
 from numtensor.tracing.captures import frozen
+from numtensor.tracing.columns import taken
 
 
-def _traced_rows(function: Callable[..., Any], element: Any) -> Any:
+def _traced_dataset(function: Callable[..., Any], element: Any) -> MappedRows:
+    current.tracer.makes_rows = True
     inner = call(function, element)
-    if not isinstance(inner, Rows):
+    if not isinstance(inner, Rows | MappedRows):
         refuse_tracing("returns a dataset that is not just made of its element")
-    return inner.rows
+    return inner if isinstance(inner, MappedRows) else MappedRows(inner, ())
+
+
+def _rows_before_maps(function: Callable[..., Any], element: Any) -> Any:
+    return _traced_dataset(function, element).source.rows
+
+
+def _row_after_maps(function: Callable[..., Any], pair: tuple[Any, Any]) -> Any:
+    """Calling `function` again gives maps whose captured tensors belong to this trace."""
+    element, row = pair
+    for inner_map in _traced_dataset(function, element).functions:
+        row = call(inner_map, row)
+    return row
 
 
 class _Sliced(Block):
@@ -45,14 +61,15 @@ class FlatMap(Peeking):
 
     def __init__(self, parent: Node, function: Callable[..., Any]) -> None:
         super().__init__(parent)
-        self._stage, self._function = Stage(function, parent.signature, parent.exact, _traced_rows), frozen(function)
-        self.chance, self.count = Chance(), None
-        output = self._stage.output
-        self._vectorised = (
-            output is not None and self._stage.effect is Effect.NONE and all(kind.shape for kind in output.kinds)
-        )
-        if self._vectorised and output is not None:
-            self._seen = Signature(output.structure, list(map(row_kind, output.kinds)))
+        self._function, self.chance, self.count = frozen(function), Chance(), None
+        stages = [Stage(function, parent.signature, parent.exact, _rows_before_maps)]
+        if (output := stages[0].output) is not None and all(kind.shape for kind in output.kinds):
+            pair = Structure(tuple, None, (parent.signature.structure, output.structure))
+            given = Signature(pair, [*parent.signature.kinds, *map(row_kind, output.kinds)])
+            stages.append(Stage(function, given, parent.exact, _row_after_maps))
+        self._stage, self._maps = stages[0], stages[-1]
+        self._vectorised = len(stages) == 2 and all(stage.effect is Effect.NONE for stage in stages)
+        self._seen = self._maps.output if self._vectorised else None
         self.exact = parent.exact and self._vectorised
 
     def settings(self) -> dict[str, Any]:
@@ -65,7 +82,7 @@ class FlatMap(Peeking):
         return (
             "vectorised"
             if self._vectorised
-            else f"a dataset per element, because {self._stage.reason or 'it has effects'}"
+            else f"a dataset per element, because {self._maps.reason or 'it has effects'}"
         )
 
     def _stream(self, request: Request) -> Iterator[Block]:
@@ -81,8 +98,11 @@ class FlatMap(Peeking):
 
         def sliced(piece: Block, _: int) -> Block:
             result, largest = self._stage.on_block(piece)
-            sizer.saw(max(largest, result.nbytes), piece.count)
             rows, splits = unbatched(result)
+            if rows.count:
+                rows, mapped = self._mapped(piece, rows, splits)
+                largest = max(largest, mapped, rows.nbytes)
+            sizer.saw(max(largest, result.nbytes), piece.count)
             inner = _Sliced(rows.columns, rows.count)
             inner.splits = splits
             return inner
@@ -105,6 +125,20 @@ class FlatMap(Peeking):
                     self._real(leaves, request, draws, at) for at, leaves in enumerate(block.elements(), position)
                 )
             position += block.count
+
+    def _mapped(self, elements: Block, rows: Block, splits: Array) -> tuple[Block, int]:
+        assert self._maps.trace is not None
+        needed = self._maps.trace.graph.needs
+        owners = (
+            np.arange(elements.count).repeat(np.diff(splits))
+            if min(needed, default=math.inf) < len(elements.columns)
+            else None
+        )
+        outer = [
+            taken(column, owners) if owners is not None and place in needed else None
+            for place, column in enumerate(elements.columns)
+        ]
+        return self._maps.on_block(Block([*outer, *rows.columns], rows.count))
 
     def _real(self, leaves: tuple[Any, ...], request: Request, draws: Any, position: int) -> Iterator[Block]:
         structure, kinds = self.parent.signature

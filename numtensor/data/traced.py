@@ -1,10 +1,11 @@
 """Datasets inside other datasets: windows, and small datasets that a traced function makes from its element."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from numtensor import ops
-from numtensor.ops.arguments import is_traced, operand, size_argument
+from numtensor.ops.arguments import operand, size_argument
 from numtensor.ops.shapes import SIZE, sizes
 from numtensor.tensor import nest
 from numtensor.tensor.op import apply
@@ -34,10 +35,9 @@ class TooLongError(ValueError):
     """The inner dataset of this element has to be a real one."""
 
 
-def holds_traced(*values: Any) -> bool:
-    return current.tracer is not None and any(
-        is_traced(leaf) or isinstance(leaf, Rows) for leaf in nest.flatten(values, lists=True)[1]
-    )
+def making_rows() -> bool:
+    """Whether a function for `flat_map` is being traced, so that the datasets that it makes are `Rows`."""
+    return current.tracer is not None and current.tracer.makes_rows
 
 
 class Rows:
@@ -45,7 +45,7 @@ class Rows:
 
     def __init__(self, rows: Any, most: int | None = None) -> None:
         self._structure, leaves = nest.flatten(rows)
-        self._leaves, self._most = list(map(operand, leaves)), most
+        self._leaves, self._most = [operand(leaf) for leaf in leaves], most
 
     @property
     def rows(self) -> Any:
@@ -70,6 +70,9 @@ class Rows:
         structure, parts = nest.flatten(datasets)
         whole = Rows(structure.build(part.rows for part in parts))
         return whole.take(ops.reduce_min([ops.cast(sizes(x)[0], "int64") for x in whole._leaves]))
+
+    def map(self, map_func: Callable[..., Any], *hints: Any, **named_hints: Any) -> "MappedRows":
+        return MappedRows(self, (map_func,))
 
     def take(self, count: Any, name: str | None = None) -> "Rows":
         count = _bounded(size_argument("count", count), None)
@@ -104,6 +107,17 @@ class Rows:
 
     def __iter__(self) -> NoReturn:
         self._refuse("iteration")
+
+
+@dataclass(frozen=True)
+class MappedRows:
+    """Rows, and the functions that are still to be applied to each. Only more maps can follow."""
+
+    source: Rows
+    functions: tuple[Callable[..., Any], ...]
+
+    def map(self, map_func: Callable[..., Any], *hints: Any, **named_hints: Any) -> "MappedRows":
+        return MappedRows(self.source, (*self.functions, map_func))
 
 
 def _bounded(count: Any, most: int | None = _MOST_MADE) -> Any:

@@ -3,6 +3,7 @@
 import difflib
 import math
 import reprlib
+import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from numtensor.tensor.tensor import Tensor
 RAGGED, SPARSE = "ragged", "sparse"
 
 _WITH_SPLITS = (Ragged, Sparse)
+_TWO_OFFSETS = struct.Struct("qq")
+_BYTES_HEADER = bytes.__basicsize__ - 1
 _VIEWS = {pa.string_view().id, pa.binary_view().id}
 _SHORT_OFFSETS = {pa.string().id, pa.binary().id}
 _INT32, _INT64, _FLOAT16 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float16)
@@ -60,7 +63,13 @@ class Feature:
     def __init__(self, key: str, value: Any) -> None:
         self.key = key
         self.splits = None
-        data = value._data if type(value) is Tensor else storage_of(key, value)
+        if type(value) is Tensor:
+            data = value._data
+        elif type(value) is list and len(value) == 1 and type(value[0]) is str and value[0].isascii():
+            self._bind_one_word(value[0].encode())
+            return
+        else:
+            data = storage_of(key, value)
         shape = data.shape
         if not shape:
             raise InvalidArgumentError(
@@ -91,6 +100,17 @@ class Feature:
             self._bind_text(data.words.array, row)
         if self.splits is not None:
             self.words += (address_of(self.splits),)
+
+    def _bind_one_word(self, word: bytes) -> None:
+        """A served row's text, as two offsets and the bytes. Making an Arrow array would take most of the call."""
+        memory = self._memory = _TWO_OFFSETS.pack(0, len(word)) + word
+        start = id(memory) + _BYTES_HEADER
+        self.rows, self.layout, self.words = 1, ("offsets", _INT64, False, ()), (start, 0, 0, start + _TWO_OFFSETS.size)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "values":
+            raise AttributeError(name)
+        return storage_of(self.key, [self._memory[_TWO_OFFSETS.size :]])  # Only `_bind_one_word` leaves them out.
 
     def _take_rows_apart(self, data: Ragged | Sparse) -> tuple[Dense, str]:
         if isinstance(data, Sparse):

@@ -39,6 +39,7 @@ class _Path:
         self.refusal: str | None = None
         self.outcome: Any = None
         self.open = True
+        self.makes_rows = False  # See `data.traced`.
 
     def symbol(self, kind: Abstract) -> Symbol:
         slot = len(self.kinds)
