@@ -62,6 +62,22 @@ def test_every_kind_of_column_stays_in_its_row(threads):
         assert batch["list"].to_list() == want["list"].tolist()
 
 
+@pytest.mark.parametrize("order", [lambda ds: ds, lambda ds: ds.shuffle(10**6), lambda ds: ds.skip(7).shard(3, 1)])
+def test_a_large_table_of_many_dtypes_keeps_its_rows(order, threads):
+    rows = np.arange(200_001)
+    dtypes = ["int8", "float64", "bool", "float16", "uint32", "int16"]
+    source = {
+        "row": rows,
+        "pair": np.c_[rows, rows],
+        "word": (rows % 300).astype(str),
+        **{t: (rows % 99).astype(t) for t in dtypes},
+    }
+    dataset = order(Dataset.from_tensor_slices(source)).batch(33_333)
+    for batch in dataset.as_numpy_iterator():
+        for key, values in (batch | {"word": batch["word"].astype(str)}).items():
+            np.testing.assert_array_equal(values, source[key][batch["row"]])
+
+
 def test_sparse_rows():
     source = nt.SparseTensor([[2, 1], [0, 0], [0, 3]], ["c", "a", "b"], [3, 4])
     first, second = Dataset.from_tensor_slices(source).batch(2)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtensor.data.blocks import Block, joined
-from numtensor.data.indexed import Indexed, Table
+from numtensor.data.indexed import Indexed, Source, table_of
 from numtensor.data.node import Node, Request
 from numtensor.data.sources import kept
 
@@ -18,7 +18,7 @@ class Cache(Node):
     """Once a pass has run to its end, its elements are a source with random access."""
 
     name = "cache"
-    _table: Table | None = None
+    _table: Source | None = None
     _with_failures: list[Block] | None = None
 
     def indexed(self) -> Indexed | None:
@@ -48,7 +48,7 @@ class Cache(Node):
     def _keep(self, blocks: list[Block]) -> None:
         if blocks and all(block.error is None for block in blocks):
             whole = joined(blocks)
-            self._table = Table(Block(list(map(kept, whole.columns)), whole.count))
+            self._table = table_of(Block(list(map(kept, whole.columns)), whole.count))
         else:
             self._with_failures = blocks
 

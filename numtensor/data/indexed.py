@@ -11,8 +11,12 @@ from numtensor.data.blocks import Block, Sizer, attempted
 from numtensor.data.collating import Collator
 from numtensor.data.node import Request
 from numtensor.kernels import threads
+from numtensor.kernels.records import Records
 from numtensor.tensor.storage import Array
+from numtensor.tensor.strings import Strings
 from numtensor.tracing import columns
+
+WIDE_TABLE_BYTES = 1 << 22
 
 _NANOSECONDS_PER_GATHERED_VALUE = 1
 
@@ -29,9 +33,7 @@ class Table:
 
     def __init__(self, block: Block) -> None:
         self.block, self.rows = block, block.count
-        # Coded strings move as their codes.
-        moved = [column.codes if getattr(column, "codes", None) is not None else column for column in block.columns]
-        self.row_bytes = sum(map(columns.byte_size, moved)) / max(block.count, 1)
+        self.row_bytes = sum(columns.byte_size(_moved(column)) for column in block.columns) / max(block.count, 1)
 
     def take(self, rows: Array) -> Block:
         first, last = int(rows[0]), int(rows[-1])
@@ -41,6 +43,36 @@ class Table:
         if len(own) > 3 and threads.worth_splitting(len(rows) * len(own) * _NANOSECONDS_PER_GATHERED_VALUE):
             return Block(threads.parallel_map(lambda column: columns.taken(column, rows), own), len(rows))
         return self.block.take(rows)
+
+
+class WideTable:
+    """Elements with many single values, too large for the cache. Those values are kept as records."""
+
+    def __init__(self, block: Block, narrow: list[int]) -> None:
+        self.rows, self.row_bytes = block.count, Table(block).row_bytes
+        self._narrow, self._words = narrow, [getattr(block.columns[place], "words", None) for place in narrow]
+        self._records = Records([_moved(block.columns[place]) for place in narrow])
+        self._others = Table(
+            Block([c for place, c in enumerate(block.columns) if place not in set(narrow)], block.count)
+        )
+
+    def take(self, rows: Array) -> Block:
+        found = self._others.take(rows).columns[:]
+        for place, words, vector in zip(self._narrow, self._words, self._records.take(rows), strict=True):
+            found.insert(place, vector if words is None else Strings(words, vector))
+        return Block(found, len(rows))
+
+
+def table_of(block: Block) -> Source:
+    moved = list(map(_moved, block.columns))
+    narrow = [place for place, column in enumerate(moved) if type(column) is np.ndarray and column.ndim == 1]
+    wide = len(narrow) >= 4 and sum(moved[place].nbytes for place in narrow) >= WIDE_TABLE_BYTES
+    return WideTable(block, narrow) if wide else Table(block)
+
+
+def _moved(column: Any) -> Any:
+    """Coded strings move as their codes."""
+    return column.codes if isinstance(column, Strings) and column.codes is not None else column
 
 
 class Indexed(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from numtensor.data.blocks import Block, gathered
 from numtensor.data.collating import rows_of
-from numtensor.data.indexed import Indexed, Source, Table
+from numtensor.data.indexed import Indexed, Source, Table, table_of
 from numtensor.data.node import Node, Request, Signature
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.tensor import nest
@@ -21,6 +21,8 @@ from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
 from numtensor.tracing import columns
 from numtensor.tracing.columns import Listed
+
+_FEW_ROWS = 16  # Coding the strings of so few does not pay.
 
 
 class InMemory(Node):
@@ -83,11 +85,8 @@ def slices(value: Any) -> InMemory:
                 f"{nest.describe(path)} has {own.shape[0]} rows, but {nest.describe(paths[0])} has {rows}. "
                 "All must be equally long."
             )
-    table = Table(Block([kept(rows_of(own), coded=rows > _FEW_ROWS) for own in data], rows))
+    table = table_of(Block([kept(rows_of(own), coded=rows > _FEW_ROWS) for own in data], rows))
     return InMemory("from_tensor_slices", table, Signature(structure, kinds))
-
-
-_FEW_ROWS = 16
 
 
 def whole(value: Any) -> InMemory:

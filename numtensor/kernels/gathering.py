@@ -1,11 +1,14 @@
 """Loops that count, or copy chosen rows. Copies move opaque words, so a few signatures serve every dtype."""
 
+from typing import Any
+
 from numpy import int64, uint64
 
-from numtensor.kernels.compiling import Inputs, Kernel, Outputs
+from numtensor.kernels.compiling import Inputs, Kernel, Outputs, scalar
 from numtensor.kernels.intrinsics import prefetch
 
 _LOOKAHEAD = 16
+_TILE = 64  # Records.
 
 
 @Kernel
@@ -47,3 +50,50 @@ def count_up(start_and_step: Inputs, out: Outputs, start: int, stop: int) -> Non
     first, step = start_and_step[0], start_and_step[1]
     for i in range(start, stop):
         out[uint64(i)] = type(step)(i) * step + first
+
+
+@scalar
+def _take_field(
+    records: Any, stride: int, offset: int, rows: Any, out: Any, target: int, start: int, stop: int
+) -> None:
+    for i in range(start, stop):
+        out[uint64(target + i)] = records[uint64(rows[uint64(i)] * stride + offset)]
+
+
+@Kernel
+def take_fields(
+    stride: int,
+    sizes: Inputs,
+    offsets: Inputs,
+    targets: Inputs,
+    rows: Inputs,
+    ones: Inputs,
+    twos: Inputs,
+    fours: Inputs,
+    eights: Inputs,
+    out_ones: Outputs,
+    out_twos: Outputs,
+    out_fours: Outputs,
+    out_eights: Outputs,
+    start: int,
+    stop: int,
+) -> None:
+    """Copy each field of the records at `rows` to a vector of its own. Records and vectors come in each word size."""
+    ahead = start
+    for first in range(start, stop, _TILE):
+        end = min(first + _TILE, stop)
+        for field in range(len(sizes)):
+            # The next tile is asked for bit by bit, so that its loading overlaps this one's copying.
+            while ahead < min(end + _TILE * (field + 1) // len(sizes), stop):
+                for line in range(0, stride + 63, 64):
+                    prefetch(ones, rows[ahead] * stride + min(line, stride - 1))
+                ahead += 1
+            size, offset, target = sizes[field], offsets[field], targets[field]
+            if size == 8:
+                _take_field(eights, stride >> 3, offset >> 3, rows, out_eights, target >> 3, first, end)
+            elif size == 4:
+                _take_field(fours, stride >> 2, offset >> 2, rows, out_fours, target >> 2, first, end)
+            elif size == 2:
+                _take_field(twos, stride >> 1, offset >> 1, rows, out_twos, target >> 1, first, end)
+            else:
+                _take_field(ones, stride, offset, rows, out_ones, target, first, end)
