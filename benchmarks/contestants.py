@@ -34,14 +34,15 @@ def drain(batches):
 # One shuffled epoch of batches, encoded if there are columns.
 
 
-def epoch_numtensor(frame, columns, batch_size, copy=False):
+def epoch_numtensor(frame, columns, batch_size, copy=False, in_map=False):
     nt, dense_features = numtensor()
     layer = dense_features(columns(nt.feature_column)) if columns else None
 
     def build():
         ds = nt.data.Dataset.from_tensor_slices((dict(frame), np.zeros(len(frame), np.int64)))
         ds = ds.shuffle(len(frame)).batch(batch_size)
-        if layer is None:
+        ds = ds.map(lambda x, y: (layer(x), y)) if in_map else ds
+        if layer is None or in_map:
             return lambda: drain(ds)
         return lambda: drain(layer(x).numpy() if copy else layer(x) for x, _ in ds)
 

@@ -150,6 +150,5 @@ def compare():
     print(f"\n| Transformation | Ratio (target {TARGET}x) | numtensor: ms | tf.data: ms |\n|---|---|---|---|")
     for name in TRANSFORMATIONS:
         ratio = theirs[name] / ours[name]
-        print(
-            f"| {name} | {ratio:.1f}x{' (miss)' * (ratio < TARGET)} | {ours[name] * 1e3:.1f} | {theirs[name] * 1e3:.1f} |"
-        )
+        verdict = f"{ratio:.1f}x" + " (miss)" * (ratio < TARGET)
+        print(f"| {name} | {verdict} | {ours[name] * 1e3:.1f} | {theirs[name] * 1e3:.1f} |")

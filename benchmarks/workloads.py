@@ -22,9 +22,9 @@ class Workload(NamedTuple):
     columns: Callable | None = None
 
 
-def epoch(target, make_input, columns, batch_size, copy=False, **peers):
+def epoch(target, make_input, columns, batch_size, copy=False, in_map=False, **peers):
     contestants = {
-        "numtensor": partial(run.epoch_numtensor, copy=copy),
+        "numtensor": partial(run.epoch_numtensor, copy=copy, in_map=in_map),
         "tf.data": run.epoch_tf_data,
         "tf.data, gathering": partial(run.epoch_tf_data, gather=True),
         **peers,
@@ -106,6 +106,7 @@ VARIED = {
     "heart_epoch_batch_32": epoch(10, lambda: tables.heart(25_600), tables.heart_columns, 32),
     "heart_epoch_batch_4096": epoch(10, lambda: tables.heart(204_800), tables.heart_columns, 4096),
     "heart_epoch_numpy_copies": epoch(10, lambda: tables.heart(102_400), tables.heart_columns, 256, copy=True),
+    "heart_epoch_in_map": epoch(10, lambda: tables.heart(102_400), tables.heart_columns, 256, in_map=True),
     "clicks_epoch_batch_256": epoch(
         2.5, lambda: tables.clicks(51_200), tables.clicks_columns, 256, Polars=run.clicks_by_hand
     ),

@@ -20,6 +20,7 @@ def test_generated_table(monkeypatch, capsys):
     [
         "age,chol,thal\n63,233,fixed\n41,204,normal\n",
         "\ufeffAGE;Chol;Thal\r\n\r\n63;233;fixed\r\n;;\r\n41;204;normal\r\n",
+        "Patients, 1988\n\nage,chol,thal\n63,233,fixed\n41,204,normal\n",
         "age, chol, thal\n63, 233, fixed\n41, 204, normal\n",
     ],
 )

@@ -62,11 +62,10 @@ def _structure_from_json(saved: Any, depth: int = 0) -> Structure:
 def _parts(data: Any) -> list[Any]:
     """A ragged or sparse element as dense ones."""
     tensor = wrap(data)
-    parts = (
-        (tensor.flat_values, *tensor.nested_row_splits)
-        if isinstance(data, Ragged)
-        else (tensor.values, tensor.indices, tensor.dense_shape)
-    )
+    if isinstance(data, Ragged):
+        parts = (tensor.flat_values, *tensor.nested_row_splits)
+    else:
+        parts = (tensor.values, tensor.indices, tensor.dense_shape)
     return [part._data for part in parts]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from numtensor.data.blocks import Block, joined
 from numtensor.data.indexed import Indexed, Source, table_of
 from numtensor.data.node import Node, Request
-from numtensor.data.sources import kept
+from numtensor.data.sources import kept, shareable
 
 _SECONDS_TO_STOP = 2  # A producer that is stuck in the user's code is left to end by itself.
 
@@ -33,11 +33,7 @@ class Cache(Node):
             return
         blocks, count = [], 0
         for block in self.parent.blocks(request):
-            blocks.append(
-                block
-                if block.error is not None
-                else Block([kept(column, coded=False) for column in block.columns], block.count)
-            )
+            blocks.append(shareable(block))
             count += block.count
             if count == self.count and not request.tolerant:  # The consumer may not ask again.
                 self._keep(blocks)

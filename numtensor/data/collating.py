@@ -13,7 +13,7 @@ from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.kernels import bulk
 from numtensor.kernels.memory import allocate
 from numtensor.tensor import nest
-from numtensor.tensor.dtypes import BY_NUMPY
+from numtensor.tensor.dtypes import BY_NUMPY, DType
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import Array, Ragged, Sparse, combined, concatenated, reshaped, slice_rows, splits_of
 from numtensor.tensor.symbol import Abstract
@@ -121,14 +121,7 @@ class PaddingCollator(Collator):
             given = structure.leaves(shapes)
         self.shapes = [_padded_shape(shape, unknown_size) for shape in given]
         each = structure.leaves(values) if isinstance(values, tuple | list | dict) else [values] * len(kinds)
-        self.fillers = [
-            (
-                ops.zeros((), kind.dtype)
-                if value is None
-                else ops.ensure_shape(ops.arguments.operand(value, BY_NUMPY[kind.dtype]), [])
-            )._data
-            for value, kind in zip(each, kinds, strict=True)
-        ]
+        self.fillers = [_filler(value, BY_NUMPY[kind.dtype]) for value, kind in zip(each, kinds, strict=True)]
 
     def _kind(self, place: int, kind: Abstract, size: int | None) -> Abstract:
         shape = self.shapes[place]
@@ -150,6 +143,10 @@ class PaddingCollator(Collator):
         return columns.packed(
             [_padded_items(items[start : start + size], filler, shape) for start in range(0, len(items), size)]
         )
+
+
+def _filler(value: Any, dtype: DType) -> Any:
+    return (ops.zeros((), dtype) if value is None else ops.ensure_shape(ops.arguments.operand(value, dtype), []))._data
 
 
 def _padded_shape(shape: Any, unknown_size: int | None) -> Any:

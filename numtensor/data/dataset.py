@@ -390,10 +390,8 @@ class Dataset:
             Chance(seed, bool(seed is None if rerandomize_each_iteration is None else rerandomize_each_iteration)),
         )
         if isinstance(weights, Dataset):
-            choices = weights.map(
-                lambda shares: ops.random.categorical(ops.log(shares)[None], 1, seed=chance.seed)[0, 0]
-            )._plan
-            return Dataset(combining.Choose(plans, choices, bool(stop_on_empty_dataset)))
+            choices = weights.map(lambda row: ops.random.categorical(ops.log(row)[None], 1, seed=chance.seed)[0, 0])
+            return Dataset(combining.Choose(plans, choices._plan, bool(stop_on_empty_dataset)))
         shares = np.ones(len(plans)) if weights is None else np.asarray(weights, np.float64)
         if shares.shape != (len(plans),) or not (shares >= 0).all() or not 0 < shares.sum() < math.inf:
             raise InvalidArgumentError(f"weights must be {len(plans)} numbers from 0 up, not all 0; got {weights}.")
@@ -442,11 +440,8 @@ class Dataset:
     def cardinality(self) -> Tensor:
         """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`, as an int64 tensor."""
         count = self._plan.count
-        return Tensor(
-            np.array(
-                UNKNOWN_CARDINALITY if count is None else INFINITE_CARDINALITY if count == math.inf else count, np.int64
-            )
-        )
+        number = UNKNOWN_CARDINALITY if count is None else INFINITE_CARDINALITY if count == math.inf else count
+        return Tensor(np.array(number, np.int64))
 
     def __len__(self) -> int:
         if self._plan.count is None:

@@ -267,9 +267,7 @@ class Windows(Node):
 
 def _grouped(column: Any, lengths: Array, even: bool) -> Any:
     if isinstance(column, DENSE):
-        return (
-            reshaped(column, (len(lengths), int(lengths[0]), *column.shape[1:]))
-            if even
-            else Ragged(column, splits_of(lengths))
-        )
+        if even:
+            return reshaped(column, (len(lengths), int(lengths[0]), *column.shape[1:]))
+        return Ragged(column, splits_of(lengths))
     return Listed([columns.sliced(column, *ends) for ends in itertools.pairwise(splits_of(lengths).tolist())])

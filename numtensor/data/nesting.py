@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.data import blocks as limits
-from numtensor.data.blocks import Block, Sizer, attempted
+from numtensor.data.blocks import Block, Sizer, attempted, merged
 from numtensor.data.collating import unbatched
 from numtensor.data.combining import aligned
 from numtensor.data.epochs import Chance
@@ -24,6 +23,8 @@ from numtensor.tensor.recording import current, refuse_tracing
 from numtensor.tensor.storage import Array
 from numtensor.tracing.captures import frozen
 from numtensor.tracing.columns import taken
+
+_MOST_RUNS = 1 << 13
 
 
 def _traced_dataset(function: Callable[..., Any], element: Any) -> MappedRows:
@@ -79,11 +80,9 @@ class FlatMap(Peeking):
         return self._function
 
     def remark(self) -> str:
-        return (
-            "vectorised"
-            if self._vectorised
-            else f"a dataset per element, because {self._maps.reason or 'it has effects'}"
-        )
+        if self._vectorised:
+            return "vectorised"
+        return f"a dataset per element, because {self._maps.reason or 'it has effects'}"
 
     def _stream(self, request: Request) -> Iterator[Block]:
         for inner in self._inners(request):
@@ -129,11 +128,10 @@ class FlatMap(Peeking):
     def _mapped(self, elements: Block, rows: Block, splits: Array) -> tuple[Block, int]:
         assert self._maps.trace is not None
         needed = self._maps.trace.graph.needs
-        owners = (
-            np.arange(elements.count).repeat(np.diff(splits))
-            if min(needed, default=math.inf) < len(elements.columns)
-            else None
-        )
+        if min(needed, default=math.inf) < len(elements.columns):
+            owners = np.arange(elements.count).repeat(np.diff(splits))
+        else:
+            owners = None
         outer = [
             taken(column, owners) if owners is not None and place in needed else None
             for place, column in enumerate(elements.columns)
@@ -221,9 +219,6 @@ class Interleave(FlatMap):
         yield from picks.flush()
 
 
-_MOST_RUNS = 1 << 13
-
-
 class _Picks:
     """Runs of elements, each a block, a start and a count, that are gathered together."""
 
@@ -237,9 +232,8 @@ class _Picks:
             return
         owners, starts, counts = zip(*runs, strict=True)
         blocks = list(dict.fromkeys(owners))
-        which = np.fromiter(
-            map({block: n for n, block in enumerate(blocks)}.__getitem__, owners), np.int64, len(runs)
-        ).repeat(counts)
+        numbers = {block: n for n, block in enumerate(blocks)}
+        which = np.repeat(list(map(numbers.__getitem__, owners)), counts)
         rows = run_positions(np.array(starts), np.array(counts))
         places = [(which == n).nonzero()[0] for n in range(len(blocks))]
-        yield limits.merged([block.take(rows[own]) for block, own in zip(blocks, places, strict=True)], places)
+        yield merged([block.take(rows[own]) for block, own in zip(blocks, places, strict=True)], places)

@@ -1,7 +1,7 @@
 """Steps that carry a state from element to element: scan and reduce."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,8 @@ class Scan(Peeking):
             raise InvalidArgumentError("The function for scan must return the new state and an element.")
         state, element = (result, None) if self._reduces else result
         pairs = zip(self._structure.leaves(state), self._kinds, strict=True)
-        return self._structure.build(as_result(leaf, kind.dtype) for leaf, kind in pairs), tuple(element) if type(
-            element
-        ) is list else element
+        state = self._structure.build(as_result(leaf, kind.dtype) for leaf, kind in pairs)
+        return state, tuple(element) if type(element) is list else element
 
     @property
     def _seen(self) -> Signature | None:  # type: ignore[override]
@@ -71,36 +70,33 @@ class Scan(Peeking):
         return self._initial, self.stage.contents()
 
     def remark(self) -> str:
-        return (
-            "vectorised, as a running total"
-            if self._running
-            else f"per element, because {self.stage.reason or 'each needs the state before it'}"
-        )
+        if self._running:
+            return "vectorised, as a running total"
+        return f"per element, because {self.stage.reason or 'each needs the state before it'}"
 
     def _stream(self, request: Request) -> Iterator[Block]:
         state, sizer, position = list(self._initial), Sizer(), 0
         draws, pure = self.stage.start(request.epoch, self.chance), self.stage.effect <= Effect.DRAWS
         wanted = Request(request.epoch, grain=math.inf) if self._reduces else request
         for block in self.parent.blocks(wanted if pure else wanted._replace(grain=1)):
-            for piece in sizer.pieces(block):
-                results = (
-                    self._running
-                    and piece.error is None
-                    and self.stage.takes(self._with(state, piece))
-                    and self._running.on(state, piece)
-                )
-                if results:
-                    sizer.saw(results[1], piece.count)
-                made = (
-                    [results[0]]
-                    if results
-                    else gathered(self._one_by_one(state, piece, draws, position), math.inf if pure else wanted.grain)
-                )
-                yield from (result for result in made if not self._reduces or result.error is not None)
-                sizer.size = sizer.size if results else block.count
+            for piece in sizer.pieces(block) if self._running else [block]:
+                if (results := self._at_once(state, piece, sizer)) is None:
+                    results = gathered(
+                        self._one_by_one(state, piece, draws, position), math.inf if pure else wanted.grain
+                    )
+                yield from (result for result in results if not self._reduces or result.error is not None)
                 position += piece.count
         if self._reduces:
             yield Block.of([state])
+
+    def _at_once(self, state: list[Any], block: Block, sizer: Sizer) -> Iterable[Block] | None:
+        if self._running is None or block.error is not None or not self.stage.takes(self._with(state, block)):
+            return None
+        if (outcome := self._running.on(state, block)) is None:
+            sizer.saw(block.nbytes, block.count)
+            return None
+        sizer.saw(outcome[1], block.count)
+        return [outcome[0]]
 
     @staticmethod
     def _with(state: list[Any], block: Block) -> Block:

@@ -21,6 +21,8 @@ from numtensor.tensor.nest import LEAF
 from numtensor.tensor.storage import Array, to_list
 from numtensor.tracing import columns
 
+_MOST_POOLED_BLOCKS = 16
+
 
 class _Reordering(Node):
     """Over random access, the step is the order `_order`, with these `_arguments`."""
@@ -187,9 +189,6 @@ class _Pool:
             [self.blocks[owner].take(numbers[rows] - self._starts[owner]) for owner, rows in places.items()],
             list(places.values()),
         )
-
-
-_MOST_POOLED_BLOCKS = 16
 
 
 class Unique(Node):

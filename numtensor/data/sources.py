@@ -52,6 +52,11 @@ def kept(column: Any, coded: bool = True) -> Any:
     return map_arrays(column.coded() if coded and isinstance(column, Strings) else column, read_only)
 
 
+def shareable(block: Block) -> Block:
+    """The block for both the consumer and a cache to hold."""
+    return Block([kept(column, coded=False) for column in block.columns], block.count, block.error)
+
+
 def _copied(value: Any) -> tuple[nest.Structure, list[Any]]:
     structure, leaves = nest.flatten(value)
     if not leaves:

@@ -33,13 +33,11 @@ def call(function: Callable[..., Any], element: Any) -> Any:
 
 
 def tensor_of(data: Any, kind: Abstract) -> Any:
-    return (
-        Tensor(data)
-        if type(data) is np.ndarray and type(kind) is Abstract
-        else kind.make(data, kind.inner)
-        if isinstance(kind, Window)
-        else wrap(data)
-    )
+    if type(data) is np.ndarray and type(kind) is Abstract:
+        return Tensor(data)
+    if isinstance(kind, Window):
+        return kind.make(data, kind.inner)
+    return wrap(data)
 
 
 class Draws:

@@ -14,7 +14,7 @@ from numtensor.data import blocks as limits
 from numtensor.data.arrow_format import File, Writer
 from numtensor.data.blocks import Block, joined
 from numtensor.data.node import Node, Request
-from numtensor.data.sources import kept
+from numtensor.data.sources import shareable
 from numtensor.tracing.captures import captured
 
 _FILE_NAME = "dataset.arrow"
@@ -50,7 +50,7 @@ def _written(
             whole = whole and (block.error is None or request.tolerant)
             if block.error is None:
                 writer = writer or Writer(path, node.signature, node.exact, pipeline, codec)
-                pending.append(Block([kept(column, coded=False) for column in block.columns], block.count))
+                pending.append(shareable(block))
                 block, nbytes, count = (
                     pending[-1],
                     nbytes + block.nbytes + 200 * len(block.columns),
@@ -121,17 +121,13 @@ class _Describer(pickle.Pickler):
         if isinstance(value, Node):
             return tuple, ((fingerprint(value, with_contents=True),),)
         if isinstance(value, type | types.BuiltinFunctionType):
-            return (
-                NotImplemented
-                if getattr(builtins, value.__name__, None) is value
-                else (tuple, ((value.__qualname__,),))
-            )
+            if getattr(builtins, value.__name__, None) is value:
+                return NotImplemented
+            return (tuple, ((value.__qualname__,),))
         try:
             parts = value.__reduce_ex__(5)
         except Exception:  # A lock, a connection or an open file.
             return tuple, ((type(value).__name__, getattr(value, "name", None)),)
-        return (
-            (tuple, ((parts,),))
-            if isinstance(parts, str)
-            else (list, (), (type(value), *parts[:3], *[list(items or ()) for items in parts[3:5]]))
-        )
+        if isinstance(parts, str):
+            return (tuple, ((parts,),))
+        return (list, (), (type(value), *parts[:3], *[list(items or ()) for items in parts[3:5]]))

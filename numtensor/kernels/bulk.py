@@ -87,11 +87,9 @@ def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array) -> Ar
     first = next(axis for position, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - position)
     before, after = values.shape[:first], values.shape[axes[-1] + 1 :]
     folded = _fold_middle(rule, contiguous(values).reshape(math.prod(before), -1, math.prod(after)), identity)
-    return (
-        fold(rule, folded.reshape(before + after), axes[: axes.index(first)], identity)
-        if first != axes[0]
-        else folded.reshape(before + after)
-    )
+    if first != axes[0]:
+        return fold(rule, folded.reshape(before + after), axes[: axes.index(first)], identity)
+    return folded.reshape(before + after)
 
 
 def _fold_middle(rule: str, values: Array, identity: Array) -> Array:

@@ -124,11 +124,12 @@ def _sparse_categories(data: Sparse) -> Steps:
     places = np.pad(data.indices, [(0, 0), (0, len(shape) - len(data.shape))])
     lengths = _lengths_to_last(shape[0], places[:, 0], places[:, 1])
     splits = splits_of(lengths)
-    indices = (
-        np.column_stack([splits[places[:, 0]] + places[:, 1], np.ravel_multi_index(tuple(places.T[2:]), shape[2:])])
-        if len(places)
-        else np.empty((0, 2), np.int64)
-    )
+    if len(places):
+        indices = np.column_stack(
+            [splits[places[:, 0]] + places[:, 1], np.ravel_multi_index(tuple(places.T[2:]), shape[2:])]
+        )
+    else:
+        indices = np.empty((0, 2), np.int64)
     return Sparse(indices, data.values, (int(splits[-1]), math.prod(shape[2:]))), lengths, shape[1]
 
 
@@ -143,11 +144,10 @@ def _sparse_numbers(data: Sparse, key: str, width: int, padding: float) -> Steps
     lengths = _lengths_to_last(data.shape[0], owners, within // width)
     splits = splits_of(lengths)
     places = Tensor((splits[owners] * width + within)[:, None])
-    values = (
-        Tensor(data.values)
-        if float(padding).is_integer() or data.dtype.kind == "f"
-        else ops.cast(Tensor(data.values), "float64")
-    )
+    if float(padding).is_integer() or data.dtype.kind == "f":
+        values = Tensor(data.values)
+    else:
+        values = ops.cast(Tensor(data.values), "float64")
     steps = ops.tensor_scatter_nd_update(
         ops.fill([int(splits[-1]) * width], ops.cast(padding, values.dtype)), places, values
     )

@@ -22,6 +22,7 @@ from numtensor.ops.callbacks import *
 from numtensor.ops.casting import *
 from numtensor.ops.creation import *
 from numtensor.ops.indexing import *
+from numtensor.ops.joining import *
 from numtensor.ops.linear import *
 from numtensor.ops.logic import *
 from numtensor.ops.ordering import *

@@ -67,11 +67,10 @@ def of_one_dtype(values: Sequence[Any], convert: Any = operand) -> list[Any]:
 
 def integers(name: str, value: Any) -> Tensor:
     """A tensor of any integer dtype. An empty list counts as one."""
-    tensor = (
-        value
-        if type(value) is Tensor
-        else convert_to_tensor(value, dtype_hint=dtypes.int32 if isinstance(value, list | tuple) else None)
-    )
+    if type(value) is Tensor:
+        tensor = value
+    else:
+        tensor = convert_to_tensor(value, dtype_hint=dtypes.int32 if isinstance(value, list | tuple) else None)
     if not tensor.dtype.is_integer:
         raise DTypeError(f"{name} must be integers; got {tensor.dtype.name}. Convert them with nt.cast.")
     return tensor

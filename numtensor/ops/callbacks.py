@@ -27,13 +27,12 @@ def _results(
     function: Callable[..., Any], inputs: Sequence[Any], specs: tuple[Spec, ...], single: bool, numpy: bool
 ) -> list[Any]:
     returned = function(*([tensor.numpy() for tensor in inputs] if numpy else inputs))
-    values = (
-        [returned]
-        if single or (len(specs) == 1 and not isinstance(returned, list | tuple))
-        else list(returned)
-        if specs
-        else []
-    )
+    if single or (len(specs) == 1 and not isinstance(returned, list | tuple)):
+        values = [returned]
+    elif specs:
+        values = list(returned)
+    else:
+        values = []
     if len(values) != len(specs):
         raise InvalidArgumentError(f"The function returned {len(values)} values, but Tout has {len(specs)}.")
     return [conformed(value, spec) for value, spec in zip(values, specs, strict=True)]

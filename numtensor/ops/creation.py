@@ -195,11 +195,10 @@ def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, na
 
 
 def _one_hot(indices: Dense, depth: int, dtype: DType) -> Array:
-    ids = (
-        np.where(indices.valid, indices.values.astype(np.int64), -1)
-        if isinstance(indices, Masked)
-        else to_array(indices)
-    )
+    if isinstance(indices, Masked):
+        ids = np.where(indices.valid, indices.values.astype(np.int64), -1)
+    else:
+        ids = to_array(indices)
     ids = ids.reshape(-1).astype(np.int64, copy=False)
     out = allocate((len(ids), depth), dtype.dtype)
 

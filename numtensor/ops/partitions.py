@@ -30,13 +30,11 @@ def _splits(partition: Array, form: str, count: int, rows: int | None) -> Array:
         rows = int(partition.max(initial=-1)) + 1 if rows is None else rows
         in_order = (np.diff(partition, prepend=0) >= 0).all()
         return partition.searchsorted(np.arange(rows + 1)) if in_order and len(partition) == count else np.array([-1])
-    return (
-        np.append(partition, count)
-        if form == "row_starts"
-        else np.append(0, partition)
-        if form == "row_limits"
-        else partition
-    )
+    if form == "row_starts":
+        return np.append(partition, count)
+    if form == "row_limits":
+        return np.append(0, partition)
+    return partition
 
 
 def _partition(values: Dense | Ragged, partition: Dense, form: str, rows: int | None) -> Ragged:

@@ -111,11 +111,10 @@ def _index_rows(x: RaggedTensor, key: tuple[Any, ...]) -> Any:
         low, high = (ops.zeros_like(lengths), lengths) if step > 0 else (-ops.ones_like(lengths), lengths - 1)
 
         def place(end: Any, default: Tensor) -> Tensor:
-            chosen = (
-                default
-                if end is None
-                else ops.clip_by_value(end + lengths * ops.cast(end < 0, dtypes.int64), low, high)
-            )
+            if end is None:
+                chosen = default
+            else:
+                chosen = ops.clip_by_value(end + lengths * ops.cast(end < 0, dtypes.int64), low, high)
             return x.row_starts() + chosen
 
         x = _picked(

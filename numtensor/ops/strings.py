@@ -231,11 +231,9 @@ def as_string(
         raise InvalidArgumentError(f"width and fill are for numbers, not {x.dtype.name}.")
     letter = "s" if x.dtype.is_bool else "d" if x.dtype.is_integer else "e" if scientific else "g" if shortest else "f"
     format = f"%{fill}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}{letter}"
-    return (
-        x
-        if x.dtype is dtypes.string
-        else ops.ragged.map_flat_values(lambda flat: apply(_AS_STRING, flat, format=format), x)
-    )
+    if x.dtype is dtypes.string:
+        return x
+    return ops.ragged.map_flat_values(lambda flat: apply(_AS_STRING, flat, format=format), x)
 
 
 def _broadcast(x: Strings, shape: tuple[int, ...]) -> pa.Array:

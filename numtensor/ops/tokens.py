@@ -67,11 +67,11 @@ def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
         array = pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], pa.large_binary())
     data, offsets = bytes_of(array)
     starts = character_starts(data)
-    values = (
-        np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.int32)
-        if decode
-        else Strings(Words(text_from(data, starts)))
-    )
+    values: Dense
+    if decode:
+        values = np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.int32)
+    else:
+        values = Strings(Words(text_from(data, starts)))
     return Ragged(values, starts.searchsorted(offsets))
 
 

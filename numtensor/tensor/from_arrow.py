@@ -39,11 +39,9 @@ def to_arrow(data: Dense) -> pa.Array:
     """The values, flattened."""
     if isinstance(data, Strings):
         return data.to_arrow()
-    return (
-        pa.array(data.values.reshape(-1), mask=~data.valid.reshape(-1))
-        if isinstance(data, Masked)
-        else pa.array(data.reshape(-1))
-    )
+    if isinstance(data, Masked):
+        return pa.array(data.values.reshape(-1), mask=~data.valid.reshape(-1))
+    return pa.array(data.reshape(-1))
 
 
 def from_codes(codes: Array, categories: Dense | Ragged) -> Dense | Ragged:

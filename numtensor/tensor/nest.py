@@ -35,11 +35,11 @@ class Structure(NamedTuple):
         """`build` for each turn of an iterator for each leaf. No Python code runs for each result."""
         if self.kind is None or self.kind is NoneType:
             return itertools.repeat(None) if self.kind else next(leaves)
-        rows = (
-            zip(*[child.zip(leaves) for child in self.children], strict=False)
-            if self.children
-            else itertools.repeat(())
-        )
+        rows: Iterator[Any]
+        if self.children:
+            rows = zip(*[child.zip(leaves) for child in self.children], strict=False)
+        else:
+            rows = itertools.repeat(())
         if self.keys is not None:
             return map(self.kind, map(zip, itertools.repeat(self.keys), rows))
         return itertools.starmap(self.kind, rows) if hasattr(self.kind, "_fields") else rows
@@ -62,11 +62,9 @@ class Structure(NamedTuple):
     def around(self, inner: Iterable["Structure"]) -> "Structure":
         """This structure with another at each leaf."""
         source = iter(inner)
-        return (
-            next(source)
-            if self.kind is None
-            else self._replace(children=tuple(child.around(source) for child in self.children))
-        )
+        if self.kind is None:
+            return next(source)
+        return self._replace(children=tuple(child.around(source) for child in self.children))
 
     def without_lists(self) -> "Structure":
         children = tuple(child.without_lists() for child in self.children)

@@ -70,18 +70,15 @@ def captured(function: FunctionType) -> Any:
     return function.__code__, _neighbours(function)
 
 
+def _wrapped(value: Any) -> list[Any]:
+    """A library's own objects are only followed to a method's owner and a decorated function."""
+    return [getattr(value, "__self__", None), getattr(value, "__wrapped__", None)]
+
+
 def _reachable(function: Any) -> list[Any]:
     seen, level = {id(function): function}, [function]
     for _ in range(_DEEPEST_REACH):
-        found = [
-            item
-            for value in level
-            for item in (
-                [getattr(value, "__self__", None), getattr(value, "__wrapped__", None)]
-                if _is_library(value)
-                else _neighbours(value)
-            )
-        ]
+        found = [item for value in level for item in (_wrapped(value) if _is_library(value) else _neighbours(value))]
         level = [
             seen.setdefault(id(item), item)
             for item in found

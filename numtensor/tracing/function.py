@@ -158,8 +158,6 @@ def function(
     on each call. A function that needs real values, as for `.numpy()` or a `while` on a tensor, runs eagerly. With an
     `input_signature` of specs, arguments are converted to it and one trace serves all. The other options are hints.
     """
-    return (
-        functools.partial(Function, input_signature=input_signature)
-        if func is None
-        else Function(func, input_signature)
-    )
+    if func is None:
+        return functools.partial(Function, input_signature=input_signature)
+    return Function(func, input_signature)

@@ -138,9 +138,8 @@ def _backward(entries: list[_Entry], gradients: dict[int, Any], sources: set[int
         g = gradients.get(id(result)) if id(result) in sources else gradients.pop(id(result), None)
         for index, tensor in enumerate(inputs if g is not None else ()):
             if id(tensor) in leads_to_source and tensor._data.dtype.kind == "f":
-                part = (
-                    g
-                    if op.gradient is None
-                    else op.gradient(index, convert_to_tensor(g), result, *inputs, **attributes)
-                )
+                if op.gradient is None:
+                    part = g
+                else:
+                    part = op.gradient(index, convert_to_tensor(g), result, *inputs, **attributes)
                 _accumulate(gradients, tensor, part)
