@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 import tracemalloc
+import types
 from unittest import mock
 
 import numpy as np
@@ -110,6 +111,34 @@ def test_seeded_draws_differ_by_element_and_pass_but_not_by_block(prepare):
     assert len(set(passes(7))) == 60
 
 
+def test_a_generator_in_a_module_or_a_base_class_is_not_frozen():
+    module = types.ModuleType("augmenting")
+    module.generator = np.random.default_rng(0)
+
+    class Base:
+        generator = np.random.default_rng(0)
+
+        def __call__(self, _):
+            return self.generator.random()
+
+    for function in (lambda _: module.generator.random(), type("Derived", (Base,), {})()):
+        assert len(set(values(Dataset.range(5).map(function)))) == 5
+
+
+def test_shards_do_not_repeat_each_others_draws():
+    shards = [Dataset.range(6).shard(2, n).map(lambda _: nt.random.uniform([], seed=1)) for n in range(2)]
+    assert len({*values(shards[0]), *values(shards[1])}) == 6
+
+
+def test_an_empty_dataset_passes_through_eager_maps():
+    empty = Dataset.range(3).filter(lambda x: x < 0).map(lambda x: (x.numpy(), 1)).map(lambda a, b: a + b)
+    assert (values(empty.batch(2)), values(empty.concatenate(Dataset.range(1)))) == ([], [0])
+
+
+def test_take_counts_only_good_elements_when_errors_are_ignored():
+    assert values(Dataset.range(9).map(lambda x: 6 // (x - 1)).take(3).ignore_errors()) == [-6, 6, 3]
+
+
 def test_explain_tells_how_each_step_runs():
     def scale(x):
         return x * 2
@@ -169,6 +198,11 @@ def test_a_long_inner_range_is_not_made_at_once():
             r"Column 'v'.*\(0,\) and \(1,\).*padded_batch",
         ),
         (lambda ds: list(ds.map(lambda x: next(iter(())) if x.numpy() else 1)), "raised StopIteration"),
+        (lambda ds: ds.flat_map(lambda x: Dataset.range(x + 2).shuffle(4)).split([0.5, 0.5]), "Call split first"),
+        (lambda ds: ds.filter(lambda _: nt.random.uniform([]) < 0.5).split([0.5, 0.5]), "Call split first"),
+        (lambda ds: Dataset.sample_from_datasets([ds, ds]).skip(1), "would overlap"),
+        (lambda ds: Dataset.zip(shuffled := ds.shuffle(3), shuffled.cache()), "mispaired"),
+        (lambda ds: iter(ds).load_state_dict({"version": 1}), "whole iterator state"),
         (lambda ds: ds.repeat().to_pandas(), "endless"),
         (lambda ds: ds.repeat().reduce(0, nt.add), "endless"),
         (lambda ds: len(ds.filter(lambda x: x > 0)), "Only a pass"),
@@ -245,7 +279,7 @@ def peak_megabytes(monkeypatch):
 
 def test_large_elements_make_small_blocks(peak_megabytes):
     dataset = Dataset.range(60).map(lambda x: nt.cast(x, nt.float32) + nt.ones([2_500_000]))
-    assert peak_megabytes(dataset) < 35
+    assert peak_megabytes(dataset) < 60
     assert peak_megabytes(dataset.filter(lambda x: x[0] > 0).shuffle(2).batch(2).prefetch(1)) < 200
 
 

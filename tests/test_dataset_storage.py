@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import itertools
 import json
 import signal
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -120,6 +122,61 @@ def test_a_pass_that_stops_or_fails_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def scaled_by_class(factor):
+    class Base:
+        def __call__(self, x):
+            return x.numpy() * self.factor
+
+    return type("Scale", (Base,), {"factor": factor})()
+
+
+def scaled_by_module(factor):
+    module = types.ModuleType("settings")
+    module.factor = factor
+    return lambda x: x.numpy() * module.factor
+
+
+def calling(function):
+    return lambda x: nt.numpy_function(function, [x], nt.int64)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        [calling(np.negative), calling(np.square)],
+        [calling({1: 5}.get), calling({1: 6}.get)],
+        [scaled_by_class(2), scaled_by_class(3)],
+        [scaled_by_module(2), scaled_by_module(3)],
+    ],
+)
+def test_a_cache_file_tells_functions_apart(tmp_path, pair):
+    for function in pair:
+        dataset = Dataset.range(1, 2).map(function)
+        assert shown(dataset.cache(tmp_path / "c")) == shown(dataset)
+
+
+def test_a_cache_file_tells_column_names_apart(tmp_path):
+    for names in ("ab", "ba"):
+        (row,) = Dataset.from_tensor_slices(dict(zip(names, [[1], [2]], strict=True))).cache(tmp_path / "c")
+        assert int(row[names[0]]) == 1
+
+
+@pytest.mark.parametrize("file", ["", "c"])
+def test_a_cache_fills_under_zip_and_agrees_with_its_unfinished_passes(tmp_path, file):
+    calls = itertools.count().__next__
+    cached = Dataset.range(50).shuffle(50).map(calling(lambda x: x + 0 * calls())).cache(file and tmp_path / file)
+    head = [int(x) for x in cached.take(40)]
+    assert [[int(x) for _, x in cached.enumerate()][:40] for _ in range(2)] == [head, head]
+    assert calls() == 90
+
+
+@pytest.mark.parametrize("file", ["", "c"])
+def test_a_cache_keeps_no_pass_with_a_failure(tmp_path, file):
+    divisors = iter([1, 0, 1, 1, 1, 1])
+    cached = Dataset.range(3).map(calling(lambda x: int(x) // next(divisors))).cache(file and tmp_path / file)
+    assert [[int(x) for x in cached.ignore_errors()] for _ in range(3)] == [[0, 2], [0, 1, 2], [0, 1, 2]]
+
+
 def test_a_cache_never_overwrites_a_strangers_file(tmp_path):
     (tmp_path / "mine.arrow").write_text("precious")
     with pytest.raises(InvalidArgumentError, match="not a numtensor dataset"):
@@ -171,7 +228,9 @@ def test_stratified_parts_have_the_same_shares(key):
 
 
 def test_many_tiny_classes_still_give_the_right_sizes():
-    assert list(map(len, Dataset.range(100).split([0.8, 0.2], stratify=lambda x: x))) == [80, 20]
+    splits = [Dataset.range(100).split([0.8, 0.2], seed=seed, stratify=lambda x: x) for seed in (0, 1)]
+    assert list(map(len, splits[0])) == [80, 20]
+    assert shown(splits[0][1]) != shown(splits[1][1])
 
 
 def test_groups_stay_together_also_after_a_filter():

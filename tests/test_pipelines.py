@@ -70,11 +70,6 @@ def alternating(first, second):
     return [x for pair in itertools.zip_longest(first, second) for x in pair if x is not None]
 
 
-def eagerly(ds, function):
-    """An eager function tells its spec by its first element, so it needs one."""
-    return Dataset.range(1).concatenate(ds).map(function).skip(1)
-
-
 # Each takes the dataset or the list, and a number from 1 to 5.
 STEPS = {
     "take": (lambda ds, n: ds.take(4 * n), lambda xs, n: xs[: 4 * n]),
@@ -85,7 +80,10 @@ STEPS = {
     "shuffle": (lambda ds, n: ds.shuffle(n * n, 5, False), lambda xs, n: shuffled(xs, n * n)),
     "map": (lambda ds, n: ds.map(lambda x: x * n % 89), lambda xs, n: [x * n % 89 for x in xs]),
     "branch": (lambda ds, n: ds.map(collatz), lambda xs, n: list(map(collatz, xs))),
-    "eager": (lambda ds, n: eagerly(ds, lambda x: x.numpy() + n), lambda xs, n: [x + n for x in xs]),
+    "eager": (
+        lambda ds, n: Dataset.range(0).concatenate(ds.map(lambda x: x.numpy() + n)),
+        lambda xs, n: [x + n for x in xs],
+    ),
     "py_function": (
         lambda ds, n: ds.map(lambda x: nt.ensure_shape(nt.py_function(collatz, [x], nt.int64), [])),
         lambda xs, n: list(map(collatz, xs)),

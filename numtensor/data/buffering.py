@@ -15,11 +15,10 @@ _SECONDS_TO_STOP = 2  # A producer that is stuck in the user's code is left to e
 
 
 class Cache(Node):
-    """Once a pass has run to its end, its elements are a source with random access."""
+    """Once a pass has run to its end without a failure, its elements are a source with random access."""
 
     name = "cache"
     _table: Source | None = None
-    _with_failures: list[Block] | None = None
 
     def indexed(self) -> Indexed | None:
         return None if self._table is None else Indexed.of(self._table)
@@ -28,25 +27,20 @@ class Cache(Node):
         return "filled by the first whole pass" if self._table is None else "filled"
 
     def _blocks(self, request: Request) -> Iterator[Block]:
-        if self._with_failures is not None:
-            yield from self._with_failures
-            return
         blocks, count = [], 0
-        for block in self.parent.blocks(request):
+        for block in self.parent.blocks(request._replace(epoch=request.epoch.first())):
             blocks.append(shareable(block))
             count += block.count
-            if count == self.count and not request.tolerant:  # The consumer may not ask again.
+            if count == self.count:  # The consumer may not ask again.
                 self._keep(blocks)
             yield blocks[-1]
-        if count < request.stop and self._table is None:
+        if self.count is None and count < request.stop:
             self._keep(blocks)
 
     def _keep(self, blocks: list[Block]) -> None:
-        if blocks and all(block.error is None for block in blocks):
+        if all(block.error is None for block in blocks):
             whole = joined(blocks)
             self._table = table_of(Block(list(map(kept, whole.columns)), whole.count))
-        else:
-            self._with_failures = blocks
 
 
 class Prefetch(Node):

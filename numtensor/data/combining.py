@@ -1,5 +1,6 @@
 """Steps with several parents: side by side, one after another, or mixed."""
 
+import collections
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,13 @@ class Zip(Node):
     def __init__(self, structure: Structure, parents: Sequence[Node]) -> None:
         super().__init__(*parents)
         self._structure = structure
+        live = {node for node in self.steps(enter=lambda node: node.name != "cache") if node.chance is not None}
+        cached = {node for cache in self.steps() if cache.name == "cache" for node in cache.steps()}
+        if any(node.reorders() for node in live & cached):
+            raise InvalidArgumentError(
+                "One view of a shuffled dataset is cached and another is not, so their rows would be mispaired. "
+                "Cache after the zip, or before the shuffle."
+            )
 
     def _signature(self) -> Signature:
         signatures = [parent.signature for parent in self.parents]
@@ -85,8 +93,10 @@ class Concatenate(Node):
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         start, stop = request.start, request.stop
-        for turn, parent in enumerate(self.parents):
-            passed = min(start, int(min(parent.count or 0, start)))
+        turns: collections.Counter[Node] = collections.Counter()
+        for parent in self.parents:
+            turn, turns[parent] = turns[parent], turns[parent] + 1
+            passed = int(min(parent.count or 0, start))
             part = request._replace(epoch=request.epoch.within(turn), start=start, stop=stop)
             for block in aligned(parent.blocks(part), parent, self.signature):
                 passed += block.count * (block.error is None)
@@ -121,7 +131,11 @@ class Choose(Node):
             choices = to_array(block.columns[0]).astype(np.int64)
             while len(choices):
                 if not 0 <= (first := int(choices[0])) < len(readers):
-                    raise InvalidArgumentError(f"Choice {first} is not one of the {len(readers)} datasets.")
+                    yield Block.failed(
+                        InvalidArgumentError(f"Choice {first} is not one of the {len(readers)} datasets.")
+                    )
+                    choices = choices[1:]
+                    continue
                 if not readers[first].wait():
                     if self._stop_on_empty or all(reader.ended for reader in readers):
                         return
@@ -156,6 +170,9 @@ class Choices(Node):
         super().__init__()
         self._ends, self.chance = np.cumsum(weights) / weights.sum(), chance
         self.signature, self.count = Signature(LEAF, [Abstract((), np.int64)]), math.inf
+
+    def reorders(self) -> bool:
+        return self.chance.each_pass
 
     def settings(self) -> dict[str, Any]:
         return {"weights": np.diff(self._ends, prepend=0).round(12).tolist(), "seed": self.chance.given_seed}

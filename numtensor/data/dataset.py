@@ -209,7 +209,7 @@ class Dataset:
         """All but the first `count` elements. Refused after a shuffle that changes on each pass; see `split`."""
         count = whole_number("count", count, least=0)
         steps = self._plan.steps(enter=lambda node: node.name not in ("repeat", "cache"))
-        if any(isinstance(node, selecting.Shuffle) and node.chance.each_pass for node in steps):
+        if any(node.reorders() for node in steps if not isinstance(node, mapping.Map)):
             raise InvalidArgumentError(
                 "skip after shuffle would drop other elements on each pass, so a take/skip split would overlap. "
                 "Use Dataset.split([0.8, 0.2]), or shuffle with reshuffle_each_iteration=False."
@@ -300,7 +300,8 @@ class Dataset:
         """`unbatch` and then `batch`, with one size or with a list of sizes in turn."""
         sizes = [whole_number("batch_size", size, least=1) for size in np.atleast_1d(batch_size).tolist() or [0]]
         if len(set(sizes)) == 1:
-            return self.unbatch().batch(sizes[0], drop_remainder)
+            rows = (self._plan.signature.kinds[0].shape or [None])[0] if self._plan.exact else None
+            return self.unbatch().batch(sizes[0], drop_remainder or (rows is not None and rows % sizes[0] == 0))
         return Dataset(grouping.BatchInTurns(grouping.Unbatch(self._plan), sizes, bool(drop_remainder)))
 
     def bucket_by_sequence_length(

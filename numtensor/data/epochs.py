@@ -33,6 +33,10 @@ class Epoch(NamedTuple):
             chance.seed, chance.passes = seed, number
         return self
 
+    def first(self) -> "Epoch":
+        """The first pass. A cache always fills from it, so that an unfinished pass agrees with the kept one."""
+        return Epoch({chance: (seed, 1) for chance, (seed, _) in self.passes.items()})
+
     def within(self, turn: int) -> "Epoch":
         return Epoch(self.passes, (*self.turns, turn))
 
@@ -41,7 +45,7 @@ class Epoch(NamedTuple):
         turns = self.turns
         while turns and not turns[-1]:
             turns = turns[:-1]
-        return (self.passes.get(chance, (0, 0))[1], *turns) if chance.each_pass else ()
+        return (self.passes.get(chance, (0, 1))[1], *turns) if chance.each_pass else ()
 
     def key(self, chance: Chance) -> int:
         return key_of(self.passes.get(chance, (chance.seed,))[0], *self.when(chance))

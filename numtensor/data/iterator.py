@@ -154,9 +154,9 @@ class Iterator:
 
     def load_state_dict(self, state: abc.Mapping[str, Any]) -> None:
         """Go on from a `state_dict` of the same pipeline, in any process. Later passes go on from there too."""
-        if state.get("version") != STATE_VERSION:
+        if state.get("version") != STATE_VERSION or not state.keys() >= self.state_dict().keys():
             raise InvalidArgumentError(
-                f"Expected an iterator's state of version {STATE_VERSION}; got {state.get('version')}."
+                f"Expected a whole iterator state of version {STATE_VERSION}; got {dict(state)}."
             )
         if state["pipeline"] != fingerprint(self._plan, with_contents=False) or len(state["passes"]) != len(
             self._epoch.passes

@@ -45,6 +45,9 @@ class Map(Peeking):
     def settings(self) -> dict[str, Any]:
         return {"function": self.stage.label}
 
+    def reorders(self) -> bool:
+        return self._beside and self.stage.is_random
+
     def contents(self) -> Any:
         return self.stage.contents()
 
@@ -57,7 +60,7 @@ class Map(Peeking):
 
     def _stream(self, request: Request) -> Iterator[Block]:
         stage, sizer, position = self.stage, Sizer(), request.start
-        draws, lazy = stage.start(request.epoch, self.chance), stage.effect >= Effect.READS
+        draws, lazy = stage.start(request.epoch, self), stage.effect >= Effect.READS
         blocks = self.parent.blocks(request._replace(grain=1) if lazy else request)
         if stage.effect is Effect.WRITES or (lazy and request.grain == 1 and draws is None):
             yield from gathered(self._one_by_one(blocks, draws, position), request.grain)

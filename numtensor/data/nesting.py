@@ -11,7 +11,7 @@ from numtensor.data.blocks import Block, Sizer, attempted, merged
 from numtensor.data.collating import unbatched
 from numtensor.data.combining import aligned
 from numtensor.data.epochs import Chance
-from numtensor.data.node import Node, Peeking, Request, Signature
+from numtensor.data.node import NO_ELEMENTS, Node, Peeking, Request, Signature
 from numtensor.data.sources import row_kind
 from numtensor.data.stage import Stage, call, tensor_of
 from numtensor.data.traced import MappedRows, Rows
@@ -47,6 +47,10 @@ def _row_after_maps(function: Callable[..., Any], pair: tuple[Any, Any]) -> Any:
     return row
 
 
+def _outline(signature: Signature) -> Any:
+    return signature.structure, [kind.key()[1:] for kind in signature.kinds]
+
+
 class _Sliced(Block):
     """The elements of many inner datasets, of which number `i` has those from `splits[i]` to `splits[i + 1]`."""
 
@@ -59,6 +63,7 @@ class FlatMap(Peeking):
 
     name = "flat_map"
     chance: Chance
+    _inner_reorders = False
 
     def __init__(self, parent: Node, function: Callable[..., Any]) -> None:
         super().__init__(parent)
@@ -75,6 +80,10 @@ class FlatMap(Peeking):
 
     def settings(self) -> dict[str, Any]:
         return {"function": self._stage.label}
+
+    def reorders(self) -> bool:
+        self.peek()
+        return self._inner_reorders or self._stage.is_random
 
     def contents(self) -> Any:
         return self._function
@@ -93,7 +102,7 @@ class FlatMap(Peeking):
 
     def _inners(self, request: Request) -> Iterator[Any]:
         """For many elements a `_Sliced`, or for one the blocks of its dataset."""
-        draws, sizer, position = self._stage.start(request.epoch, self.chance), Sizer(), 0
+        draws, sizer, position = self._stage.start(request.epoch, self), Sizer(), 0
 
         def sliced(piece: Block, _: int) -> Block:
             result, largest = self._stage.on_block(piece)
@@ -146,17 +155,17 @@ class FlatMap(Peeking):
             plan = getattr(inner := call(self._function, structure.build(map(tensor_of, leaves, kinds))), "_plan", None)
             if not isinstance(plan, Node):
                 raise DTypeError(f"The function for {self.name} must return a Dataset; got {inner!r}.")
-            self._seen = self._seen or plan.signature
-            if [kind.key()[1:] for kind in plan.signature.kinds] != [
-                kind.key()[1:] for kind in self._seen.kinds
-            ] or plan.signature.structure != self._seen.structure:
-                Signature.common([self._seen, plan.signature])
+            if self._seen is None and plan.signature is not NO_ELEMENTS:
+                self._seen, self._inner_reorders = plan.signature, any(step.reorders() for step in plan.steps())
+            like = self._seen or plan.signature
+            if _outline(like) != _outline(plan.signature):
+                Signature.common([like, plan.signature])
         except Exception as error:
             return iter([Block.failed(error)])
         finally:
             current.random_keys = outer
         epoch = request.epoch.within(draws(None))
-        return aligned(plan.blocks(request.unaligned()._replace(epoch=epoch)), plan, self._seen)
+        return aligned(plan.blocks(request.unaligned()._replace(epoch=epoch)), plan, like)
 
 
 class Interleave(FlatMap):

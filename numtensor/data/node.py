@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from numtensor.data.blocks import Block, clipped
 from numtensor.data.epochs import Chance, Epoch
 from numtensor.errors import InvalidArgumentError
-from numtensor.tensor.nest import Structure
+from numtensor.tensor.nest import LEAF, Structure
 from numtensor.tensor.symbol import Abstract
 from numtensor.tracing.tracer import common_kind
 
@@ -32,11 +32,16 @@ class Signature(NamedTuple):
 
     @staticmethod
     def common(signatures: Sequence["Signature"]) -> "Signature":
+        signatures = [own for own in signatures if own is not NO_ELEMENTS] or signatures
         rows = [[own.kinds[place] for place in signatures[0].places_of(own)] for own in signatures]
         return Signature(
             signatures[0].structure,
             [kinds[0] if len(set(kinds)) == 1 else common_kind(kinds) for kinds in zip(*rows, strict=True)],
         )
+
+
+# For an eager function that has had nothing to show its result on.
+NO_ELEMENTS = Signature(LEAF, [Abstract(None, "float32")])
 
 
 class Request(NamedTuple):
@@ -120,6 +125,10 @@ class Node:
     def upcoming_epoch(self) -> Epoch:
         return Epoch.upcoming([node.chance for node in self.steps() if node.chance is not None])
 
+    def reorders(self) -> bool:
+        """Whether this step may put other rows at a position on each pass."""
+        return False
+
     def indexed(self) -> "Indexed | None":
         """The same elements by random access, if that is possible."""
         return None
@@ -149,16 +158,9 @@ class Peeking(Node):
 
     def _signature(self) -> Signature:
         self.peek()
-        if self._seen is None:
-            failures = [block.error for block in self._early[1] if block.error] if self._early else []
-            raise (
-                failures[0]
-                if failures
-                else InvalidArgumentError(
-                    f"The elements of this {self.name} are only known from its first, and it has none."
-                )
-            )
-        return self._seen
+        if self._seen is None and self._early and self._early[1]:
+            raise self._early[1][0].error or AssertionError
+        return self._seen or NO_ELEMENTS
 
     def peek(self, most: int = 100) -> list[Block]:
         """Run until the signature has shown, or `most` elements have failed."""
@@ -176,6 +178,10 @@ class Peeking(Node):
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         early = vars(self).pop("_early", None)
+        if vars(self).get("signature") is NO_ELEMENTS and next(self._stream(request), None) is not None:
+            raise InvalidArgumentError(
+                f"This {self.name} had no elements when later steps were added. Build them again."
+            )
         if early is not None and not request.start and early[0] == self._keys(request.epoch):
             yield from early[1]
             yield from early[2]

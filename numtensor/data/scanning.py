@@ -36,9 +36,9 @@ class Scan(Peeking):
             [*self._kinds, *parent.signature.kinds],
         )
         self.stage = Stage(function, given, parent.exact, self._step)
-        if self.stage.output and any(
-            kind.shape != new.shape for kind, new in zip(self._kinds, self.stage.output.kinds, strict=False)
-        ):
+        new_kinds = self.stage.output.kinds if self.stage.output else ()
+        self._state_grows = any(kind.shape != new.shape for kind, new in zip(self._kinds, new_kinds, strict=False))
+        if self._state_grows:
             self.stage.run_eagerly(function, "its state changes shape")
         self.exact = parent.exact and self.stage.trace is not None
         self.chance = Chance() if self.stage.draws else None
@@ -58,7 +58,12 @@ class Scan(Peeking):
         if self._reduces:
             return Signature(self._structure, self._kinds)
         output = self.stage.output
-        return None if output is None else Signature(output.structure.children[1], output.kinds[len(self._kinds) :])
+        if output is None:
+            return None
+        kinds = output.kinds[len(self._kinds) :]
+        if self._state_grows:
+            kinds = [Abstract([None] * len(kind.shape), *kind.key()[1:]) for kind in kinds]
+        return Signature(output.structure.children[1], kinds)
 
     def _count(self) -> float | None:
         return 1 if self._reduces else self.parent.count
@@ -76,7 +81,7 @@ class Scan(Peeking):
 
     def _stream(self, request: Request) -> Iterator[Block]:
         state, sizer, position = list(self._initial), Sizer(), 0
-        draws, pure = self.stage.start(request.epoch, self.chance), self.stage.effect <= Effect.DRAWS
+        draws, pure = self.stage.start(request.epoch, self), self.stage.effect <= Effect.DRAWS
         wanted = Request(request.epoch, grain=math.inf) if self._reduces else request
         for block in self.parent.blocks(wanted if pure else wanted._replace(grain=1)):
             for piece in sizer.pieces(block) if self._running else [block]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numtensor import kernels
 from numtensor.data import order
-from numtensor.data.blocks import Block, Sizer, joined, merged
+from numtensor.data.blocks import Block, Sizer, clipped, joined, merged
 from numtensor.data.epochs import Chance
 from numtensor.data.indexed import Indexed
 from numtensor.data.node import Node, Request
@@ -51,6 +51,8 @@ class Span(_Reordering):
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         start, stop = self._arguments
+        if request.tolerant:  # Elements that fail do not count.
+            return clipped(self.parent.blocks(request.unaligned()), start + request.start, stop, count_failures=False)
         return self.parent.blocks(request._replace(start=start + request.start, stop=min(start + request.stop, stop)))
 
 
@@ -134,6 +136,9 @@ class Shuffle(_Reordering):
         super().__init__(parent)
         self.chance, self._arguments = chance, (buffer_size, chance)
 
+    def reorders(self) -> bool:
+        return self.chance.each_pass
+
     def settings(self) -> dict[str, Any]:
         return {"buffer_size": self._arguments[0], "seed": self.chance.given_seed, "reshuffle": self.chance.each_pass}
 
@@ -177,14 +182,21 @@ class _Pool:
         self._starts.append(self.count)
         self.count += block.count
 
+    def _join_newest(self) -> None:
+        """An older block joins only if it is not much larger than the rest, so an element is copied a few times."""
+        first = _MOST_POOLED_BLOCKS // 2
+        while first and self.blocks[first - 1].count <= 2 * (self.count - self._starts[first]):
+            first -= 1
+        self.blocks[first:], self._starts[first + 1 :] = [joined(self.blocks[first:])], []
+
     def take(self, numbers: Array) -> Block:
         if len(numbers) == 1:
             owner = bisect.bisect_right(self._starts, number := int(numbers[0])) - 1
             return self.blocks[owner][number - self._starts[owner] : number - self._starts[owner] + 1]
         if len(self.blocks) > _MOST_POOLED_BLOCKS:
-            self.blocks, self._starts = [joined(self.blocks)], [0]
+            self._join_newest()
         owners = np.searchsorted(self._starts, numbers, "right") - 1
-        places = {owner: rows for owner in range(len(self.blocks)) if len(rows := np.flatnonzero(owners == owner))}
+        places = {owner: rows for owner in set(owners.tolist()) if len(rows := (owners == owner).nonzero()[0])}
         return merged(
             [self.blocks[owner].take(numbers[rows] - self._starts[owner]) for owner, rows in places.items()],
             list(places.values()),

@@ -34,7 +34,7 @@ class InMemory(Node):
         return {"rows": self._source.rows}
 
     def contents(self) -> Any:
-        return self._source
+        return self._source, str(self.signature.structure)
 
     def indexed(self) -> Indexed:
         return Indexed.of(self._source)
@@ -147,7 +147,7 @@ class Generated(Node):
         self.count = None
 
     def contents(self) -> Any:
-        return self._generator
+        return self._generator, str(self.signature.structure), repr(self._specs)
 
     def remark(self) -> str:
         return "per element, as a generator gives them"

@@ -8,7 +8,6 @@ import numpy as np
 
 from numtensor.data import order
 from numtensor.data.buffering import Prefetch
-from numtensor.data.combining import Choices
 from numtensor.data.epochs import Chance, Epoch
 from numtensor.data.grouping import Batch
 from numtensor.data.iterator import whole_pass
@@ -24,16 +23,16 @@ from numtensor.tracing import columns
 
 
 def _moves_rows(node: Node) -> bool:
-    return isinstance(node, Repeat) or (isinstance(node, Shuffle | Choices) and node.chance.each_pass)
+    return isinstance(node, Repeat) or node.reorders()
 
 
 def split(plan: Node, fractions: Sequence[float], chance: Chance, stratify: Any, group: Any) -> list[Node]:
     """Split below any reshuffle or repeat, which would otherwise move rows between the parts."""
     if any(map(_moves_rows, plan.steps())):
-        plain_map = type(plan) is Map and stratify is None and group is None
+        plain_map = type(plan) is Map and not plan.reorders() and stratify is None and group is None
         if not (plain_map or isinstance(plan, Shuffle | Repeat | Batch | Prefetch)):
             raise InvalidArgumentError(
-                f"After a shuffle or repeat, {plan.name or 'filter'} has no fixed rows. Call split first."
+                f"The rows of this {plan.name or 'filter'} repeat or change between passes. Call split first."
             )
         return [plan.on(part) for part in split(plan.parent, fractions, chance, stratify, group)]
 
@@ -85,6 +84,7 @@ def _assigned(classes: Array, groups: Array, fractions: Sequence[float], chance:
     shuffled = np.concatenate(
         [np.empty(0, np.int64), *order.Shuffle(order.Rows(len(sizes)), math.inf, chance).blocks(0, Epoch({}))]
     )
+    class_of[shuffled] = first_appearances(class_of[shuffled])  # The classes too come in a random order.
     queue = shuffled[np.argsort(class_of[shuffled], kind="stable")]
     starts = np.concatenate([[0], np.cumsum(np.bincount(class_of, sizes))])
     # Rounding the running totals, and not each class, keeps the whole parts right even with many small classes.

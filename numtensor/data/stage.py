@@ -8,7 +8,7 @@ import numpy as np
 from numtensor import kernels
 from numtensor.data.blocks import Block
 from numtensor.data.epochs import Chance, Epoch
-from numtensor.data.node import Signature
+from numtensor.data.node import Node, Signature
 from numtensor.data.traced import Rows, Window
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.ops.random import global_seed, key_of
@@ -43,8 +43,8 @@ def tensor_of(data: Any, kind: Abstract) -> Any:
 class Draws:
     """The random keys of one pass. They depend on the element's position, and not on the block that it is in."""
 
-    def __init__(self, epoch: Epoch, chance: Chance, seed: int | None) -> None:
-        self._key, self._when = epoch.key(chance), (seed, *epoch.when(chance))
+    def __init__(self, epoch: Epoch, chance: Chance, seed: int | None, shards: list[Any]) -> None:
+        self._key, self._when = key_of(epoch.key(chance), shards), (seed, shards, *epoch.when(chance))
         self.position, self._drawn = 0, 0
 
     def _base(self, seed: int | None, which: int) -> int:
@@ -134,8 +134,18 @@ class Stage:
             ", and never ahead of demand, because it reads variables" if self.effect is Effect.READS else ""
         )
 
-    def start(self, epoch: Epoch, chance: Chance | None) -> Draws | None:
-        return None if chance is None else Draws(epoch, chance, self._seed)
+    @property
+    def is_random(self) -> bool:
+        """Whether it is known to draw random numbers."""
+        if self.trace is None:
+            return "random numbers" in (self.reason or "")
+        return any(node.op.effect is Effect.DRAWS for graph in self.trace.graph.walk() for node in graph.nodes)
+
+    def start(self, epoch: Epoch, node: Node) -> Draws | None:
+        """The draws of a pass. Shards count their elements alike, so each gets draws of its own."""
+        if node.chance is None:
+            return None
+        return Draws(epoch, node.chance, self._seed, [step.settings() for step in node.steps() if step.name == "shard"])
 
     def takes(self, block: Block) -> bool:
         """Whether the graph was traced for elements like these."""

@@ -1,7 +1,7 @@
 """Steps that write a dataset to a file, or read it from one."""
 
-import builtins
 import contextlib
+import copyreg
 import hashlib
 import math
 import pickle
@@ -18,6 +18,7 @@ from numtensor.data.sources import shareable
 from numtensor.tracing.captures import captured
 
 _FILE_NAME = "dataset.arrow"
+_BLOCK_OVERHEAD = 200  # Bytes for each column, so that tiny blocks do not pile up.
 
 
 class Loaded(Node):
@@ -43,28 +44,29 @@ class Loaded(Node):
 def _written(
     node: Node, request: Request, path: Path, pipeline: str | None, codec: str | None = None
 ) -> Iterator[Block]:
-    """The node's blocks. If they run to the end, and none that matters failed, they are then in the file."""
-    writer, pending, nbytes, count, whole = None, [], 0, 0, True
+    """The node's blocks. If they run to the end and none failed, they are then in the file."""
+    pending: list[Block] = []
+    writer, nbytes, count, whole = None, 0, 0, True
+
+    def finish(writer: Writer) -> None:
+        if pending:
+            writer.write(joined(pending))
+        writer.finish()
+
     try:
         for block in node.blocks(request):
-            whole = whole and (block.error is None or request.tolerant)
-            if block.error is None:
+            if whole := whole and block.error is None:
                 writer = writer or Writer(path, node.signature, node.exact, pipeline, codec)
-                pending.append(shareable(block))
-                block, nbytes, count = (
-                    pending[-1],
-                    nbytes + block.nbytes + 200 * len(block.columns),
-                    count + block.count,
-                )
-                if nbytes >= limits.BLOCK_BYTES:
+                pending.append(block := shareable(block))
+                nbytes, count = nbytes + block.nbytes + _BLOCK_OVERHEAD * len(block.columns), count + block.count
+                if count == node.count:  # The consumer may not ask again.
+                    finish(writer)
+                elif nbytes >= limits.BLOCK_BYTES:
                     writer.write(joined(pending))
                     pending, nbytes = [], 0
             yield block
-        if whole and count < request.stop:
-            writer = writer or Writer(path, node.signature, node.exact, pipeline, codec)
-            if pending:
-                writer.write(joined(pending))
-            writer.finish()
+        if whole and count < request.stop and not node.count:
+            finish(writer := writer or Writer(path, node.signature, node.exact, pipeline, codec))
     finally:
         if writer is not None:
             writer.discard()
@@ -94,7 +96,7 @@ class FileCache(Node):
         if self._path.exists() and (file := File(self._path)).pipeline == self._pipeline:
             self.signature = vars(self).get("signature", file.signature)
             return file.blocks(0)
-        return _written(self.parent, request, self._path, self._pipeline)
+        return _written(self.parent, request._replace(epoch=request.epoch.first()), self._path, self._pipeline)
 
 
 def fingerprint(node: Node, with_contents: bool) -> str:
@@ -112,22 +114,30 @@ class _Describer(pickle.Pickler):
     """Writes down a function as its code and what it captures. Nothing ever loads the result."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, types.FunctionType):
-            return list, (), captured(value)
+        if value is list:  # Every description is the state of a list, which may refer back to what is described.
+            return NotImplemented
+        return list, (), self._parts(value)
+
+    @staticmethod
+    def _parts(value: Any) -> Any:
+        if isinstance(value, types.FunctionType | type):
+            return captured(value)
         if isinstance(value, types.CodeType):
-            return tuple, ((value.co_code, value.co_consts, value.co_names),)
-        if isinstance(value, types.ModuleType) or (isinstance(value, type) and value.__module__ != "builtins"):
-            return tuple, ((value.__name__,),)
+            return value.co_code, value.co_consts, value.co_names
+        if isinstance(value, types.ModuleType | types.BuiltinFunctionType):
+            return value.__name__, getattr(value, "__self__", None)
+        if isinstance(value, types.MethodType | staticmethod | classmethod | property):
+            return [getattr(value, name, None) for name in ("__self__", "__func__", "fget")]
         if isinstance(value, Node):
-            return tuple, ((fingerprint(value, with_contents=True),),)
-        if isinstance(value, type | types.BuiltinFunctionType):
-            if getattr(builtins, value.__name__, None) is value:
-                return NotImplemented
-            return (tuple, ((value.__qualname__,),))
+            return fingerprint(value, with_contents=True)
         try:
-            parts = value.__reduce_ex__(5)
+            parts = (
+                copyreg.dispatch_table[type(value)](value)
+                if type(value) in copyreg.dispatch_table
+                else value.__reduce_ex__(5)
+            )
         except Exception:  # A lock, a connection or an open file.
-            return tuple, ((type(value).__name__, getattr(value, "name", None)),)
-        if isinstance(parts, str):
-            return (tuple, ((parts,),))
-        return (list, (), (type(value), *parts[:3], *[list(items or ()) for items in parts[3:5]]))
+            return type(value).__name__, getattr(value, "name", None)
+        return (
+            parts if isinstance(parts, str) else (type(value), *parts[:3], *[list(items or ()) for items in parts[3:5]])
+        )

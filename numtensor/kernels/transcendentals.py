@@ -24,7 +24,7 @@ def polynomial(x: Any, coefficients: tuple[Any, ...]) -> Any:
 def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int) -> dict[str, Any]:
     info = np.finfo(real)
     digits, bias, smallest = info.nmant, info.maxexp - 1, info.smallest_normal
-    zero, one, two, infinity, nan = map(real, (0, 1, 2, math.inf, math.nan))
+    zero, quarter, one, two, infinity, nan = map(real, (0, 0.25, 1, 2, math.inf, math.nan))
     # The high part has few digits, so its product with any exponent is exact.
     ln2_high = real(math.floor(math.log(2) * 2 ** (digits // 2)) / 2 ** (digits // 2))
     ln2_low, per_ln2 = real(Decimal(2).ln() - Decimal(float(ln2_high))), real(1 / math.log(2))
@@ -71,24 +71,32 @@ def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int) -> dict
         return (one if x >= zero else small) / (one + small)
 
     @approximation
-    def corrected_log(x: Any, correction: Any) -> Any:
-        bits = real(x * denormal_scale if x < smallest else x).view(integer)
-        exponent = integer(integer(bits - root_half_bits) >> digits)
-        f = integer(bits - (exponent << digits)).view(real) - one
-        steps = real(np.int32(exponent - digits if x < smallest else exponent))
-        s = f / (two + f)  # log(1 + f) is 2 atanh(s), and 2s is f - sf.
-        tail = s * (f - s * s * polynomial(s * s, log_series)) - (steps * ln2_low + correction)
+    def exponent_of(x: Any) -> Any:
+        """The power of two that brings a normal `x` between the root of a half and the root of two."""
+        return integer(integer(real(x).view(integer) - root_half_bits) >> digits)
+
+    @approximation
+    def log_of(x: Any, exponent: Any, f: Any) -> Any:
+        """The logarithm of `x`, which is `(1 + f) * 2**exponent` if it is positive and finite."""
+        steps, s = real(np.int32(exponent)), f / (two + f)  # log(1 + f) is 2 atanh(s), and 2s is f - sf.
+        tail = s * (f - s * s * polynomial(s * s, log_series)) - steps * ln2_low
         special = -infinity if x == zero else x if x > zero else nan
         return steps * ln2_high + (f - tail) if (x > zero) & (x < infinity) else special
 
     @approximation
     def log(x: Any) -> Any:
-        return corrected_log(x, zero)
+        normal = real(x * denormal_scale if x < smallest else x)
+        exponent = exponent_of(normal)
+        f = integer(normal.view(integer) - (exponent << digits)).view(real) - one
+        return log_of(x, exponent - digits if x < smallest else exponent, f)
 
     @approximation
     def log1p(x: Any) -> Any:
         total = one + x
-        return corrected_log(total, (x - (total - one)) / total) if total != one else x
+        exponent = exponent_of(total)
+        # Scaling `x`, and not the rounded total, keeps its low digits. The factor 4 keeps the scale a normal number.
+        scale = power_of_two(2 - exponent)
+        return log_of(total, exponent, x * quarter * scale + (scale * quarter - one)) if total != one else x
 
     functions = (exp, expm1, tanh, sigmoid, log, log1p)
     return {f"{function.__name__}_{real.__name__}": function for function in functions}

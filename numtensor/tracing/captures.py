@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_DEEPEST_REACH = 5
+_DEEPEST_REACH = 6
 _MOST_ITEMS = 64  # Of one container.
 
 # A function that uses one of these names draws entropy, which leaves no state behind to compare.
@@ -36,38 +36,48 @@ def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
 
 
+def _package(value: Any) -> str:
+    return str(value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")).partition(".")[0]
+
+
 def _is_library(value: Any) -> bool:
-    return str(getattr(value, "__module__", "")).partition(".")[0] in ("numtensor", "numpy", "pandas", "torch")
+    return _package(value) in ("numtensor", "numpy", "pandas", "torch")
 
 
 def _neighbours(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
-        used = [value.__globals__[name] for name in sorted(_names(value) & value.__globals__.keys())]
-        return [
-            *used,
+        names = sorted(_names(value))
+        used = [
+            *(value.__globals__[name] for name in names if name in value.__globals__),
             *dict(_cells(value)).values(),
-            *(value.__defaults__ or ()),
-            *(value.__kwdefaults__ or {}).values(),
         ]
+        for module in used:  # This loop also visits what it adds, as for `package.module.function`.
+            if (
+                isinstance(module, ModuleType)
+                and not _is_library(module)
+                and _package(module) not in sys.stdlib_module_names
+            ):
+                members = [vars(module)[name] for name in names if name in vars(module)]
+                used += [member for member in members if not any(member is known for known in used)]
+        return [*used, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     if isinstance(value, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, list | tuple | dict):
         return list(value.values() if isinstance(value, dict) else value) if len(value) <= _MOST_ITEMS else []
     if isinstance(value, ModuleType):
         return []
-    own = getattr(value, "__dict__", {})
-    return [getattr(value, "__self__", None), getattr(value, "__func__", None), type(value), *own.values()]
+    if isinstance(value, type):
+        return [*value.__bases__, *vars(value).values()]
+    parts = [getattr(value, name, None) for name in ("__self__", "__func__", "fget")]
+    return [*parts, type(value), *getattr(value, "__dict__", {}).values()]
 
 
-def captured(function: FunctionType) -> Any:
-    """What decides a function's results. An installed package's function is known by its name."""
-    if (
-        _is_library(function)
-        or "site-packages" in function.__code__.co_filename
-        or function.__module__ in sys.stdlib_module_names
-    ):
-        return function.__module__, function.__qualname__
-    return function.__code__, _neighbours(function)
+def captured(value: FunctionType | type) -> Any:
+    """What decides how a function or a class behaves. One of an installed package is known by its name."""
+    home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
+    if _is_library(value) or "site-packages" in home or _package(value) in sys.stdlib_module_names:
+        return value.__module__, value.__qualname__
+    return getattr(value, "__code__", value.__name__), _neighbours(value)
 
 
 def _wrapped(value: Any) -> list[Any]:
