@@ -73,6 +73,8 @@ def test_floats_at_the_ends_of_an_integer_range(source, target):
         beyond = np.array([np.inf, -np.inf, float(limits.max + 1), -2.0 * limits.max], source)
     for x in (beyond, np.resize(beyond, LARGE)):
         assert nt.saturate_cast(x, target).numpy()[:4].tolist() == [limits.max, limits.min] * 2
+    if source != "float16":
+        assert int(nt.cast(np.array(limits.min - 0.5, source), target)) == limits.min
     for value in (*beyond, np.nan):
         with pytest.raises(InvalidArgumentError, match=f"has no {target} value"):
             nt.cast(np.append(large([-0.5], source), np.array(value, source)), target)

@@ -10,10 +10,17 @@ import numpy as np
 from numtensor.kernels import scalars, transcendentals
 from numtensor.kernels.broadcasting import COLUMN, FULL, ROW, SINGLE, Link
 from numtensor.kernels.compiling import compile_source
+from numtensor.kernels.intrinsics import interleave_loops
 
 RULES = scalars.RULES | transcendentals.RULES
 
-_NAMES = {"np": np, "is_outside": scalars.is_outside, "from_half": scalars.from_half, "to_half": scalars.to_half}
+_NAMES = {
+    "np": np,
+    "interleave_loops": interleave_loops,
+    "is_outside": scalars.is_outside,
+    "from_half": scalars.from_half,
+    "to_half": scalars.to_half,
+}
 _PLACES = {SINGLE: "0", COLUMN: "np.uint64(row)", ROW: "np.uint64(first + i)", FULL: "np.uint64(start + i)"}
 
 _LOOP = """
@@ -29,6 +36,7 @@ def chain(start, stop, width, out, {parameters}):
             {body}
         start += count
         row += 1
+    interleave_loops()
     return refused
 """
 

@@ -32,13 +32,7 @@ def fold_rows(values: Inputs, count: int, inner: int, identity: Inputs, lanes: O
         width = len(lanes)
         for j in range(width):
             lanes[j] = identity[0]
-        quads = size // (4 * width) * 4 * width
-        for start in range(first, first + quads, 4 * width):
-            for j in range(width):
-                total = combine(combine(lanes[j], values[uint64(start + j)]), values[uint64(start + width + j)])
-                total = combine(total, values[uint64(start + 2 * width + j)])
-                lanes[j] = combine(total, values[uint64(start + 3 * width + j)])
-        for start in range(first + quads, first + size, width):
+        for start in range(first, first + size, width):
             for j in range(min(width, first + size - start)):
                 lanes[j] = combine(lanes[j], values[uint64(start + j)])
         while width > inner:

@@ -146,6 +146,21 @@ def _prefetch(typing: Any, values: Any, index: Any) -> Any:
     return types.void(values, types.int64), generate
 
 
+def _interleave_loops(typing: Any) -> Any:
+    """Have LLVM work on four vectors at a time in the loops above the call. One alone would wait on its own results."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        blocks, module = builder.function.blocks, builder.module
+        hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.interleave.count"), cgutils.int32_t(4)])
+        for position, block in enumerate(blocks):
+            if block.is_terminated and any(target in blocks[: position + 1] for target in block.terminator.operands):
+                loop = ir.MDValue(module, [], str(len(module.metadata)))
+                loop.operands = (loop, hint)  # A loop's metadata starts with itself.
+                block.terminator.set_metadata("llvm.loop", loop)
+
+    return types.void(), generate
+
+
 def _word_at(typing: Any, address: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, at: builder.load(builder.inttoptr(*at, _WORD.as_pointer()))
 
@@ -179,6 +194,7 @@ copy_eight = intrinsic(_copy_eight)
 registers = intrinsic(_registers)
 add_lanes = intrinsic(prefer_literal=True)(_add_lanes)
 prefetch = intrinsic(_prefetch)
+interleave_loops = intrinsic(_interleave_loops)
 word_at = intrinsic(_word_at)
 text_at = intrinsic(_text_at)
 call_step = intrinsic(_call_step)

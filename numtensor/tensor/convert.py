@@ -199,8 +199,10 @@ def _exact_numbers(values: Array, dtype: DType) -> Array:
 
 def fits_integer(values: Array, dtype: DType) -> Array:
     """Where floats, once truncated, are within the range of an integer dtype."""
-    whole, (low, high) = np.trunc(values), _SAFE_RANGES[dtype.name]
-    return (whole >= np.float64(low)) & (whole < np.float64(high + 1))
+    # The nearest float64 on each side that truncates out of the range.
+    low, high = _SAFE_RANGES[dtype.name]
+    wide = values.astype(np.float64, copy=False)
+    return (wide > float(min(low - 1, math.nextafter(low, -math.inf)))) & (wide < float(high + 1))
 
 
 def _cannot_convert(value: Any, dtype: DType) -> DTypeError:
