@@ -20,7 +20,7 @@ from numtensor.kernels.bulk import run_positions
 from numtensor.tensor.nest import Structure
 from numtensor.tensor.op import Effect
 from numtensor.tensor.recording import current, refuse_tracing
-from numtensor.tensor.storage import Array
+from numtensor.tensor.storage import Array, row_ids
 from numtensor.tracing.captures import frozen
 from numtensor.tracing.columns import taken
 
@@ -137,10 +137,7 @@ class FlatMap(Peeking):
     def _mapped(self, elements: Block, rows: Block, splits: Array) -> tuple[Block, int]:
         assert self._maps.trace is not None
         needed = self._maps.trace.graph.needs
-        if min(needed, default=math.inf) < len(elements.columns):
-            owners = np.arange(elements.count).repeat(np.diff(splits))
-        else:
-            owners = None
+        owners = row_ids(splits) if min(needed, default=math.inf) < len(elements.columns) else None
         outer = [
             taken(column, owners) if owners is not None and place in needed else None
             for place, column in enumerate(elements.columns)

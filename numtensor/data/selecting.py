@@ -16,7 +16,7 @@ from numtensor.data.epochs import Chance
 from numtensor.data.indexed import Indexed
 from numtensor.data.node import Node, Request
 from numtensor.errors import DTypeError
-from numtensor.ops.ordering import first_appearances
+from numtensor.ops.ordering import first_appearances, first_positions
 from numtensor.tensor.nest import LEAF
 from numtensor.tensor.storage import Array, to_list
 from numtensor.tracing import columns
@@ -221,7 +221,7 @@ class Unique(Node):
                 continue
             if len((column := columns.evened(block.columns[0])).shape) > 1:
                 raise DTypeError("unique takes a dataset of single integers or strings.")
-            firsts = np.flatnonzero(np.diff(np.maximum.accumulate(first_appearances(column)), prepend=-1))
+            firsts = first_positions(first_appearances(column))
             values = to_list(columns.taken(column, firsts))
             new = firsts[~np.fromiter(map(seen.__contains__, values), bool, len(values))]
             seen.update(values)

@@ -14,7 +14,7 @@ from numtensor.kernels.memory import FLOAT32, INT64, address_of, allocate
 from numtensor.kernels.program import POSITIONS, Operand
 from numtensor.layers.encoder import Encoder
 from numtensor.tensor.recording import refuse_tracing
-from numtensor.tensor.storage import Array, Sparse, splits_of
+from numtensor.tensor.storage import Array, Sparse, row_ids, splits_of
 
 _INT32 = np.dtype(np.int32)
 _PER_ROW, _COLUMNS, _DATA = Operand(1, per_row=8), Operand(2), Operand(3)
@@ -41,7 +41,7 @@ def embedding_factors(encoder: Encoder, batch: Any, name: str) -> Sparse:
     buckets = column.categorical_column.num_buckets
     factors, ids, splits = _entries(encoder, batch, column, buckets)
     used = np.flatnonzero(factors)
-    rows = np.arange(len(splits) - 1).repeat(np.diff(splits))
+    rows = row_ids(splits)
     return Sparse(np.column_stack([rows[used], ids[used]]), factors[used], (len(splits) - 1, buckets))
 
 

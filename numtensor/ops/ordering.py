@@ -161,12 +161,13 @@ def first_appearances(x: Dense) -> Array:
     return array.dictionary_encode(null_encoding="encode").indices.to_numpy()
 
 
+def first_positions(numbers: Array) -> Array:
+    """Where each number that `first_appearances` gave occurs first."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+
+
 _NUMBERED = Op("first_appearances", first_appearances, lambda x: Abstract(x.shape, np.int32))
-_FIRSTS = Op(
-    "firsts",
-    lambda numbers: np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1)),
-    lambda numbers: Abstract((None,), np.int64),
-)
+_FIRSTS = Op("firsts", first_positions, lambda numbers: Abstract((None,), np.int64))
 
 
 class Unique(NamedTuple):

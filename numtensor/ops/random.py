@@ -87,9 +87,12 @@ def draws(keys: Array, distribution: str, shape: Shape, dtype: DType) -> Array:
 _DRAW = Op("draw", draws, lambda key, distribution, shape, dtype: Abstract(known(shape), dtype.dtype), draws)
 
 
+def _key(seed: Any) -> Tensor:
+    return apply(KEY, seed=None if seed is None else whole_number("seed", seed))
+
+
 def _draw(distribution: str, shape: Any, dtype: DType, seed: Any) -> Tensor:
-    key = apply(KEY, seed=None if seed is None else whole_number("seed", seed))
-    return apply(_DRAW, key, distribution=distribution, shape=sizes_argument("shape", shape), dtype=dtype)
+    return apply(_DRAW, _key(seed), distribution=distribution, shape=sizes_argument("shape", shape), dtype=dtype)
 
 
 def _floats(distribution: str, shape: Any, dtype: Any, seed: Any) -> Tensor:
@@ -174,7 +177,7 @@ _PERMUTATION = Op("permutation", _permutations, lambda key, count: Abstract(know
 
 def shuffle(value: Any, seed: Any = None, name: str | None = None) -> Tensor:
     """The slices on the first axis in a random order."""
-    x, key = operand(value), apply(KEY, seed=None if seed is None else whole_number("seed", seed))
+    x, key = operand(value), _key(seed)
     return ops.gather(x, apply(_PERMUTATION, key, count=ops.shapes.sizes(x)[0])) if x.ndim else x
 
 

@@ -123,6 +123,11 @@ def splits_of(lengths: Any) -> Array:
     return splits
 
 
+def row_ids(splits: Array) -> Array:
+    """The row of each value, from row splits."""
+    return np.arange(len(splits) - 1).repeat(np.diff(splits))
+
+
 def with_gaps(values: Array, valid: Array) -> Array | Masked:
     """`values`, missing wherever `valid` is false."""
     if valid.all():

@@ -10,7 +10,7 @@ import numpy as np
 from numtensor.ops.random import KEY
 from numtensor.ops.shapes import SIZE
 from numtensor.tensor.op import run
-from numtensor.tensor.storage import Array, Ragged, reshaped, to_array
+from numtensor.tensor.storage import Array, Ragged, reshaped, row_ids, to_array
 from numtensor.tracing import columns
 from numtensor.tracing.columns import DENSE, Column
 from numtensor.tracing.graph import Graph, Node, resolved
@@ -140,9 +140,7 @@ def _on_flat_values(node: Node, inputs: list[Any], rows: list[Ragged]) -> Each |
         elif len(data.shape) >= rank:
             return None
         else:
-            flat.append(
-                columns.taken(data, np.arange(len(splits) - 1).repeat(np.diff(splits))) if type(value) is Each else data
-            )
+            flat.append(columns.taken(data, row_ids(splits)) if type(value) is Each else data)
     return Each(Ragged(run(node.op, node.op.batch, flat, node.attributes), splits))
 
 
