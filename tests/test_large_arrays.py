@@ -178,3 +178,27 @@ def test_argsort_puts_nan_last_and_keeps_ties_in_order():
 def test_no_result_shares_the_callers_array(op):
     x = np.arange(LARGE)
     assert not np.shares_memory(np.asarray(op(x)), x)
+
+
+@pytest.mark.parametrize("width", [1, 7, 300, 4099])
+@pytest.mark.parametrize("dtype", ["float16", "int32", "float64"])
+def test_results_stored_past_the_cache(monkeypatch, threads, dtype, width):
+    monkeypatch.setattr("numtensor.kernels.broadcasting._STREAMED_BYTES", 0)
+    x = np.random.default_rng(0).integers(0, 99, (3_000_017 // width, width)).astype(dtype)
+    for y in (x[::-1].copy(), x[0], x[:, :1]):
+        np.testing.assert_array_equal(nt.constant(x) + y, x + y, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_a_deep_product(threads, dtype):
+    x = np.random.default_rng(0).integers(-3, 4, (100_003, 5)).astype(dtype)
+    np.testing.assert_array_equal(nt.matmul(x, x, transpose_a=True), x.T @ x, strict=True)
+    np.testing.assert_array_equal(nt.matmul(x.T.copy(), x[:, :2]), x.T @ x[:, :2], strict=True)
+
+
+def test_the_first_extreme_of_a_long_vector(threads):
+    x = np.zeros(3_000_000, np.float32)
+    x[[1_000_000, 2_900_000]] = 1
+    assert (int(nt.argmax(x)), int(nt.argmin(x)), nt.argmax(x[None], 1).shape) == (1_000_000, 0, (1,))
+    x[[2_000_000, 2_999_999]] = np.nan
+    assert int(nt.argmax(x)) == 2_000_000

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from numtensor import kernels
 from numtensor.kernels import threads
-from numtensor.kernels.memory import allocate, contiguous
+from numtensor.kernels.memory import address_of, allocate, contiguous
 
 # Below this many elements NumPy is quick enough that a compile, even a cached one, would not pay.
 LARGE = 1 << 18
@@ -20,6 +20,7 @@ SINGLE, COLUMN, ROW, FULL = "single", "column", "row", "full"
 _LEAST_WIDTH = 1024
 _ROW_COST = 16  # Of starting a row, in copied elements.
 _NUMPY_PIECE = 1 << 15
+_STREAMED_BYTES = 1 << 24
 
 
 class Link(NamedTuple):
@@ -34,7 +35,8 @@ def run_chain(links: tuple[Link, ...], arrays: Sequence[NDArray[Any]], shape: tu
     """The last link's values, or None if an op refuses some value."""
     out = allocate(shape, links[-1].dtype)
     width, operands = _laid_out([_without_repeats(array, len(shape)) for array in arrays], shape)
-    kernel = kernels.chains.kernel(tuple((array.dtype, reach) for array, reach in operands), links)
+    streaming = out.nbytes >= _STREAMED_BYTES and out.dtype != bool and not address_of(out) % 64
+    kernel = kernels.chains.kernel(tuple((array.dtype, reach) for array, reach in operands), links, streaming)
     flat = [
         a.reshape(-1).view(np.uint16 if a.dtype == np.float16 else a.dtype) for a in (out, *(a for a, _ in operands))
     ]

@@ -28,6 +28,7 @@ _MANY_GATHERED = 1 << 15
 _MANY_SCATTERED = 1 << 12  # NumPy's `ufunc.at` is slow on rows.
 _FOLDED_AT_ONCE = 1 << 19  # Fixed, so that a float sum does not depend on the number of threads.
 _MOST_LANES = 256
+_LONG_RUN = 1 << 10
 _SHORT_AXIS = 64  # On longer ones, NumPy's vectorised search is quicker.
 
 
@@ -98,6 +99,12 @@ def _fold_middle(rule: str, values: Array, identity: Array) -> Array:
 
     def fill(part: Array, out: Array) -> None:
         rows = part.shape[-2]
+        if inner == 1 and rows >= _LONG_RUN and rule in ("maximum", "minimum"):
+            UFUNCS[rule].reduce(part.reshape(-1, rows), 1, out=out.reshape(-1))
+            return
+        if inner == 1 and rows >= _SHORT_AXIS and rule == "add" and part.dtype.kind == "f":
+            kernels.folding.add_runs(part.reshape(-1), rows, out.reshape(-1))
+            return
         lanes = np.empty(inner << (max(1, min(_MOST_LANES // inner, rows // 4)).bit_length() - 1), identity.dtype)
         kernel(part.reshape(-1), rows, inner, identity.reshape(1), lanes, out.reshape(-1))
 
@@ -118,6 +125,10 @@ def _fold_middle(rule: str, values: Array, identity: Array) -> Array:
 def find_extremes(rule: str, values: Array, axis: int) -> Array:
     """`values.argmax(axis)` for the rule "maximum", and `argmin` for "minimum"."""
     count, numpy = values.shape[axis], np.ndarray.argmax if rule == "maximum" else np.ndarray.argmin
+    if values.size >= LARGE and count == values.size:
+        vector = values.reshape(-1)
+        best = threads.in_parts(lambda start, stop: start + numpy(vector[start:stop]), count, values.nbytes / 24)
+        return np.full((1,) * (values.ndim - 1), best[numpy(vector[best])])
     if values.size < LARGE or count > _SHORT_AXIS or values.dtype.char in "e?":
         return np.asarray(numpy(values, axis))
     out = allocate(values.shape[:axis] + values.shape[axis + 1 :], np.dtype(np.int64))

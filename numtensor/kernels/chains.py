@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.kernels import scalars, transcendentals
+from numtensor.kernels import intrinsics, scalars, transcendentals
 from numtensor.kernels.broadcasting import COLUMN, FULL, ROW, SINGLE, Link
 from numtensor.kernels.compiling import compile_source
-from numtensor.kernels.intrinsics import interleave_loops
 
 RULES = scalars.RULES | transcendentals.RULES
 
 _NAMES = {
     "np": np,
-    "interleave_loops": interleave_loops,
+    **{
+        name: getattr(intrinsics, name)
+        for name in ("interleave_loops", "staging", "stream", "finish_streams", "STAGED")
+    },
     "is_outside": scalars.is_outside,
     "from_half": scalars.from_half,
     "to_half": scalars.to_half,
@@ -41,13 +43,40 @@ def chain(start, stop, width, out, {parameters}):
 """
 
 
+# A result too large for the cache is staged in small pieces, which are stored past it.
+_STREAMING_LOOP = """
+def chain(start, stop, width, out, {parameters}):
+    refused, staged, stored = False, staging(out), start
+    {single}
+    row = start // width
+    while start < stop:
+        first, place = start - row * width, start & (STAGED - 1)
+        count = min(width - first, stop - start, STAGED - place)
+        {column}
+        for i in range(count):
+            {body}
+        start += count
+        row += first + count == width
+        if start - stored == STAGED:
+            stream(out, stored, staged)
+            stored = start
+        elif place + count == STAGED or start == stop:
+            while stored < start:
+                out[stored] = staged[stored & (STAGED - 1)]
+                stored += 1
+    finish_streams()
+    interleave_loops()
+    return refused
+"""
+
+
 def rule_name(name: str, dtype: np.dtype[Any]) -> str | None:
     """The most specific rule of that name for arguments of `dtype`."""
     exact, family = "float32" if dtype == np.float16 else dtype.name, "float" if dtype.kind == "f" else "integer"
     return next((rule for rule in (f"{name}_{exact}", f"{name}_{family}", name) if rule in RULES), None)
 
 
-def _statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...]) -> Iterator[str]:
+def _statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str) -> Iterator[str]:
     """A float16 is held as a float32, and rounded after each op."""
     for link in links:
         given, arguments = dtypes[link.arguments[-1]], ", ".join(f"v{index}" for index in link.arguments)
@@ -65,22 +94,25 @@ def _statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...]) -> Iterato
         else:
             yield f"v{len(dtypes)} = np.{link.dtype.name.replace('bool', 'bool_')}({value})"
         dtypes.append(link.dtype)
-    yield f"out[{_PLACES[FULL]}] = " + ("half" if dtypes[-1] == np.float16 else f"v{len(dtypes) - 1}")
+    yield f"{target} = " + ("half" if dtypes[-1] == np.float16 else f"v{len(dtypes) - 1}")
 
 
 @functools.cache
-def kernel(inputs: tuple[tuple[np.dtype[Any], str], ...], links: tuple[Link, ...]) -> Callable[..., bool]:
+def kernel(
+    inputs: tuple[tuple[np.dtype[Any], str], ...], links: tuple[Link, ...], streaming: bool
+) -> Callable[..., bool]:
     """The loop for inputs of these dtypes and reaches. It returns whether an op refused a value."""
     loads: dict[str, list[str]] = {reach: [] for reach in _PLACES}
     for index, (dtype, reach) in enumerate(inputs):
         load = f"a{index}[{_PLACES[reach]}]"
         loads[reach].append(f"v{index} = " + (f"from_half({load})" if dtype == np.float16 else load))
     dtypes = [dtype for dtype, _ in inputs]
-    source = _LOOP.format(
+    target = "staged[place + i]" if streaming else f"out[{_PLACES[FULL]}]"
+    source = (_STREAMING_LOOP if streaming else _LOOP).format(
         parameters=", ".join(f"a{index}" for index in range(len(inputs))),
         single="; ".join(loads[SINGLE]),
         column="; ".join(loads[COLUMN]),
-        body="; ".join([*loads[ROW], *loads[FULL], *_statements(list(dtypes), links)]),
+        body="; ".join([*loads[ROW], *loads[FULL], *_statements(list(dtypes), links, target)]),
     )
     stored = [np.dtype(np.uint16) if dtype == np.float16 else dtype for dtype in (links[-1].dtype, *dtypes)]
     variant = hashlib.sha256(f"{source}{stored}".encode()).hexdigest()[:24]

@@ -58,6 +58,11 @@ def approximation(function: Function) -> Function:
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, fastmath={"contract"}, **_OPTIONS)(function)
 
 
+def reordered(function: Function) -> Function:
+    """A `scalar` whose sums a loop may take in any order, and so in vectors."""
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)(function)
+
+
 class Kernel:
     """A function of 1-D contiguous arrays and integers that runs without the GIL."""
 

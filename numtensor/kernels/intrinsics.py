@@ -14,6 +14,7 @@ from numtensor.kernels.compiling import Bytes, UInt64, scalar
 MOST_OPERANDS = 15
 MOST_LANES = 32
 HEAD_BYTES = 32
+STAGED = 256
 TEXT_LOOKAHEAD = 2048  # Bytes. A tile's text is too short for the processor to start fetching ahead by itself.
 
 _WORD = ir.IntType(64)
@@ -161,6 +162,33 @@ def _interleave_loops(typing: Any) -> Any:
     return types.void(), generate
 
 
+def _staging(typing: Any, out: Any) -> Any:
+    """Room on the stack for STAGED values of the dtype of `out`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(out.dtype), STAGED)
+
+    return types.CPointer(out.dtype)(out), generate
+
+
+def _stream(typing: Any, out: Any, start: Any, staged: Any) -> Any:
+    """Store STAGED values at the start of a cache line without first reading the lines, as an ordinary store does."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = ir.VectorType(_WORD, 8).as_pointer()
+        target = builder.bitcast(builder.gep(_first_element(context, builder, out, arguments[0]), [arguments[1]]), line)
+        source, hint = builder.bitcast(arguments[2], line), builder.module.add_metadata([cgutils.int32_t(1)])
+        for index in map(_WORD, range(STAGED * context.get_abi_sizeof(arguments[2].type.pointee) // 64)):
+            value = builder.load(builder.gep(source, [index]), align=1)
+            builder.store(value, builder.gep(target, [index]), align=64).set_metadata("nontemporal", hint)
+
+    return types.void(out, types.int64, staged), generate
+
+
+def _finish_streams(typing: Any) -> Any:
+    return types.void(), lambda _, builder, *__: builder.fence("seq_cst") and None
+
+
 def _word_at(typing: Any, address: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, at: builder.load(builder.inttoptr(*at, _WORD.as_pointer()))
 
@@ -195,6 +223,9 @@ registers = intrinsic(_registers)
 add_lanes = intrinsic(prefer_literal=True)(_add_lanes)
 prefetch = intrinsic(_prefetch)
 interleave_loops = intrinsic(_interleave_loops)
+staging = intrinsic(_staging)
+stream = intrinsic(_stream)
+finish_streams = intrinsic(_finish_streams)
 word_at = intrinsic(_word_at)
 text_at = intrinsic(_text_at)
 call_step = intrinsic(_call_step)

@@ -2,13 +2,13 @@
 
 from numpy import uint64
 
-from numtensor.kernels.compiling import Inputs, Kernel, Outputs, scalar
+from numtensor.kernels.compiling import Inputs, Int64s, Kernel, Outputs, scalar
 from numtensor.kernels.fingerprint import fingerprint
 from numtensor.kernels.rules import hash_bucket
 
 
 @Kernel
-def hash_buckets(data: Inputs, offsets: Inputs, buckets: int, out: Outputs) -> None:
+def hash_buckets(data: Inputs, offsets: Inputs, buckets: int, out: Int64s) -> None:
     for i in range(len(out)):
         out[i] = hash_bucket(fingerprint(data, offsets[i], offsets[i + 1] - offsets[i]), buckets)
 

@@ -61,10 +61,11 @@ __all__ = [
 ]
 
 _ALONE, _NUMPY = Large.NUMPY_IF_ALONE, Large.NUMPY
+_ONE, _FLAT_FROM = np.array(1.0), np.array(40.0)  # NumPy is slow to convert Python's numbers.
 
 
 def _nonzero(divisor: Array) -> Array:
-    if divisor.dtype.kind != "f" and np.count_nonzero(divisor) < divisor.size:
+    if divisor.dtype.kind != "f" and (np.count_nonzero(divisor) < divisor.size if divisor.ndim else not divisor):
         raise InvalidArgumentError("Integer division by zero.")
     return divisor
 
@@ -90,8 +91,8 @@ def _pow(x: Array, y: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    grown = np.exp(np.minimum(x, 40), dtype=np.float64)
-    return (grown / (grown + 1)).astype(x.dtype, copy=False)
+    grown = np.exp(np.minimum(x.astype(np.float64, copy=False), _FLAT_FROM))
+    return (grown / (grown + _ONE)).astype(x.dtype, copy=False)
 
 
 def _only_where(condition: Any, g: Any) -> Any:

@@ -11,6 +11,7 @@ from numtensor.ops.elementwise import Elementwise
 from numtensor.tensor import dtypes, recording
 from numtensor.tensor.convert import borrowed_storage, fits_integer, holds_tensors
 from numtensor.tensor.dtypes import DType
+from numtensor.tensor.op import apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.sparse import SparseTensor
@@ -21,14 +22,13 @@ __all__ = ["cast", "saturate_cast"]
 
 
 def _cast(values: Array, dtype: DType) -> Array:
-    if (
-        dtype.is_integer
-        and values.dtype.kind == "f"
-        and np.count_nonzero(fits := fits_integer(values, dtype)) < values.size
-    ):
-        raise InvalidArgumentError(
-            f"{values[~fits][0]} has no {dtype.name} value. Fill NaN with nt.where; nt.saturate_cast clips the rest."
-        )
+    if dtype.is_integer and values.dtype.kind == "f":
+        fits = fits_integer(values, dtype)
+        if np.count_nonzero(fits) < values.size:
+            raise InvalidArgumentError(
+                f"{values[~fits][0]} has no {dtype.name} value. Fill NaN with nt.where; "
+                "nt.saturate_cast clips the rest."
+            )
     return values.astype(dtype.dtype)
 
 
@@ -58,7 +58,7 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     if own is dtypes.string or dtype is dtypes.string:
         way = "nt.strings.to_number" if own is dtypes.string else "nt.strings.as_string"
         raise DTypeError(f"cast does not turn {own.name} into {dtype.name}. Use {way}.")
-    return CAST(tensor, dtype=dtype)
+    return apply(CAST, tensor, dtype=dtype) if type(tensor) is Tensor else CAST(tensor, dtype=dtype)
 
 
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:

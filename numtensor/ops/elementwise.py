@@ -13,10 +13,12 @@ from numtensor.errors import DTypeError
 from numtensor.kernels.broadcasting import LARGE, Link, run_chain, run_numpy
 from numtensor.ops import batching
 from numtensor.ops.arguments import borrowed, broadcast_shape, of_one_dtype, operand
+from numtensor.tensor.convert import plain_numbers
 from numtensor.tensor.dtypes import BY_NUMPY
-from numtensor.tensor.op import Op, apply
+from numtensor.tensor.op import QUIET, Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
+from numtensor.tensor.recording import recorders
 from numtensor.tensor.storage import Array, Dense, Masked, missing_mask, with_gaps
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
@@ -126,20 +128,39 @@ class Elementwise(Op):
 
 def unary(op: Elementwise, meaning: str) -> Callable[..., Any]:
     """The public function for an op of one operand."""
+    numpy, kinds = op.numpy, op.kinds
 
     def function(x: Any, name: str | None = None) -> Any:
-        return apply(op, x) if type(x) is Tensor else op(borrowed(x))
+        if type(x) is not Tensor:
+            return op(borrowed(x))
+        a = x._data
+        if type(a) is np.ndarray and not recorders and a.size < LARGE and a.dtype.kind in kinds:
+            return Tensor(np.asarray(QUIET.copy().run(numpy, a)))
+        return apply(op, x)
 
     return _published(function, op, meaning)
 
 
+@functools.lru_cache(256, typed=True)
+def _number(value: float, dtype: np.dtype[Any]) -> Array | None:
+    return plain_numbers(value, BY_NUMPY[dtype])
+
+
 def binary(op: Elementwise, meaning: str) -> Callable[..., Any]:
     """The public function for an op of two operands."""
+    numpy, kinds = op.numpy, op.kinds
 
     def function(x: Any, y: Any, name: str | None = None) -> Any:
-        if type(x) is Tensor and type(y) in (Tensor, int, float):
-            return apply(op, x, y if type(y) is Tensor else operand(y, x.dtype))
-        return op(*of_one_dtype((x, y), borrowed))
+        kind = type(y)
+        if type(x) is not Tensor or not (kind is Tensor or kind is int or kind is float):
+            return op(*of_one_dtype((x, y), borrowed))
+        a = x._data
+        # On a few values, going through `apply` would take longer than NumPy does.
+        if type(a) is np.ndarray and not recorders and a.size < LARGE and (dtype := a.dtype).kind in kinds:
+            b = y._data if kind is Tensor else _number(y, dtype) if y or kind is int else None  # As keys, -0.0 is 0.0.
+            if type(b) is np.ndarray and b.dtype is dtype and (not b.ndim or b.shape == a.shape):
+                return Tensor(np.asarray(QUIET.copy().run(numpy, a, b)))
+        return apply(op, x, y if kind is Tensor else operand(y, x.dtype))
 
     return _published(function, op, meaning)
 

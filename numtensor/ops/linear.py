@@ -7,6 +7,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels import threads
 from numtensor.kernels.memory import contiguous
 from numtensor.ops import batching
 from numtensor.ops.arguments import axis_argument, broadcast_shape, of_one_dtype, require_kinds, sizes_argument
@@ -18,6 +19,10 @@ from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
 __all__ = ["matmul", "matvec", "tensordot"]
+
+
+_DEEP, _SMALL_RESULT = 1 << 16, 1 << 8
+_PIECE, _PIECES_AT_ONCE = 1 << 11, 16
 
 
 def _infer(a: Any, b: Any) -> Abstract:
@@ -36,7 +41,25 @@ def _matmul(a: Dense, b: Dense) -> Array:
             return _matmul(rows, right.reshape(right.shape[-2:])).reshape(shape)
     if left.dtype == np.float16:  # BLAS has no float16.
         return _matmul(left.astype(np.float32), right.astype(np.float32)).astype(np.float16)
+    if left.ndim == right.ndim == 2 and len(right) >= _DEEP and len(left) * right.shape[1] <= _SMALL_RESULT:
+        return _deep_product(left, right)
     return np.matmul(*[array if array.flags.forc else contiguous(array) for array in (left, right)])
+
+
+def _deep_product(left: Array, right: Array) -> Array:
+    """BLAS divides only the result among its threads, which leaves a small one, as of `X.T @ X`, to a single core."""
+
+    whole = len(right) // _PIECE * _PIECE
+    lefts = left[:, :whole].reshape(len(left), whole // _PIECE, _PIECE).swapaxes(0, 1)
+    rights = right[:whole].reshape(whole // _PIECE, _PIECE, right.shape[1])
+
+    def partial(start: int) -> Array:
+        pieces = slice(start, start + _PIECES_AT_ONCE)
+        with np.errstate(all="ignore"):
+            # The copy keeps NumPy from choosing its symmetric routine, which is twice as slow on these shapes.
+            return np.matmul(lefts[pieces], rights[pieces].copy()).sum(0, left.dtype)
+
+    return sum(threads.parallel_map(partial, range(0, len(rights), _PIECES_AT_ONCE)), left[:, whole:] @ right[whole:])
 
 
 def _gradient(index: int, g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:

@@ -86,9 +86,10 @@ def _identity(how: str, dtype: np.dtype[Any]) -> Array:
 
 def _reduce(x: Dense, how: str, axes: tuple[int, ...]) -> Array:
     dtype = _result_dtype(x, how)
-    total = bulk.fold(_HOW[how][0], to_array(x), axes, _identity(how, dtype))
-    if how == "mean":
-        total = np.asarray(total / math.prod([x.shape[axis] for axis in axes]))
+    values = to_array(x)
+    total = bulk.fold(_HOW[how][0], values, axes, _identity(how, dtype))
+    if how == "mean" and total.size:
+        total /= float(values.size // total.size)
     return _narrowed(total, dtype)
 
 

@@ -55,6 +55,7 @@ __all__ = [
 
 _BINARY, _TEXT = pa.large_binary(), pa.large_string()
 _NANOSECONDS_PER_STRING = 30
+_FEW_STRINGS = 64
 
 
 def arrow(function: str, *arguments: Any, **options: Any) -> Any:
@@ -64,8 +65,13 @@ def arrow(function: str, *arguments: Any, **options: Any) -> Any:
     return getattr(pyarrow.compute, function)(*arguments, **options)
 
 
-def _each_string(name: str, compute: Callable[..., Any], result: DType | None = dtypes.string) -> Callable[..., Any]:
-    """An op from a function of a flat Arrow array. Without a `result` dtype, its attribute `dtype` gives it."""
+def _each_string(
+    name: str, compute: Callable[..., Any], result: DType | None = dtypes.string, few: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """An op from a function of a flat Arrow array. Without a `result` dtype, its attribute `dtype` gives it.
+
+    `few` does the same for a few `Strings` without gaps or codes, where calling Arrow takes longer than the work.
+    """
 
     def flat(array: pa.Array, attributes: dict[str, Any]) -> Any:
         text = array.view(_TEXT)
@@ -75,6 +81,8 @@ def _each_string(name: str, compute: Callable[..., Any], result: DType | None = 
         return from_arrow(pa.concat_arrays(parts))
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
+        if few and x.codes is None and len(array := x.words.array) <= _FEW_STRINGS and not array.null_count:
+            return few(x, **attributes)
         if x.codes is not None and len(x.words.array) < x.codes.size:
             try:
                 return reshaped(from_codes(x.codes.reshape(-1), flat(x.words.binary, attributes)), x.shape)  # type: ignore[arg-type]
@@ -98,6 +106,13 @@ def _case(text: pa.Array, case: str, unicode: bool) -> pa.Array:
     if unicode and bytes_of(text)[0].max(initial=0) > 127:  # Arrow maps letter by letter, so "ß" would not become "SS".
         return pa.array([word and getattr(word, case)() for word in text.to_pylist()], _TEXT)
     return arrow(f"ascii_{case}", text)
+
+
+def _case_of_few(x: Strings, case: str, unicode: bool) -> Strings:
+    data, offsets = x.words.buffers
+    if unicode:
+        return Strings(Words(_case(x.words.binary.view(_TEXT), case, unicode)), None, x.shape)
+    return Strings(Words(text_from(getattr(data.tobytes(), case)(), offsets)), None, x.shape)
 
 
 def _is_utf8(encoding: str) -> bool:
@@ -137,12 +152,18 @@ def _hash(text: pa.Array, buckets: int) -> pa.Array:
     )
 
 
-_CASE = _each_string("case", _case)
+def _hash_few(x: Strings, buckets: int) -> Array:
+    out = np.empty(x.shape, INT64)
+    kernels.text.hash_buckets(*x.words.buffers, buckets, out.reshape(-1))
+    return out
+
+
+_CASE = _each_string("case", _case, few=_case_of_few)
 _STRIP = _each_string("strip", functools.partial(arrow, "ascii_trim_whitespace"))
 _REPLACE = _each_string("regex_replace", functools.partial(arrow, "replace_substring_regex"))
 _MATCH = _each_string("regex_match", functools.partial(arrow, "match_substring_regex"), dtypes.bool)
 _PARSE = _each_string("to_number", _parse, None)
-_HASH = _each_string("to_hash_bucket_fast", _hash, dtypes.int64)
+_HASH = _each_string("to_hash_bucket_fast", _hash, dtypes.int64, _hash_few)
 _LENGTH = _each_string(
     "string_length",
     lambda text, characters: arrow("utf8_length" if characters else "binary_length", text).cast(pa.int32()),

@@ -1,5 +1,6 @@
 """Making tensors from anything, with TensorFlow's default dtypes and no silent change of value."""
 
+import functools
 import math
 import reprlib
 from typing import Any
@@ -199,10 +200,17 @@ def _exact_numbers(values: Array, dtype: DType) -> Array:
 
 def fits_integer(values: Array, dtype: DType) -> Array:
     """Where floats, once truncated, are within the range of an integer dtype."""
-    # The nearest float64 on each side that truncates out of the range.
-    low, high = _SAFE_RANGES[dtype.name]
-    wide = values.astype(np.float64, copy=False)
-    return (wide > float(min(low - 1, math.nextafter(low, -math.inf)))) & (wide < float(high + 1))
+    below, above = _just_outside(dtype.name, values.dtype)
+    return (values > below) & (values < above)
+
+
+@functools.cache
+def _just_outside(name: str, real: np.dtype[Any]) -> tuple[Array, Array]:
+    """The nearest float on each side that truncates out of an integer dtype's range."""
+    low, high = _SAFE_RANGES[name]
+    with np.errstate(over="ignore"):
+        below, above = np.array(low - 1.0, real), np.array(high + 1.0, real)
+    return np.asarray(np.nextafter(below, -np.inf, dtype=real)) if float(below) >= low else below, above
 
 
 def _cannot_convert(value: Any, dtype: DType) -> DTypeError:

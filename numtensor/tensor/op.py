@@ -16,8 +16,8 @@ from numtensor.tensor.tensor import Stored, Tensor
 OPS: dict[str, "Op"] = {}
 
 # NumPy keeps its error settings in a context variable. Entering a copy of this is far quicker than `np.errstate`.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 class Effect(enum.IntEnum):
@@ -85,7 +85,7 @@ def run(op: Op, function: Callable[..., Any], storage: Sequence[Any], attributes
     if op.effect:  # These may call the user's code, whose errors and context are its own.
         return function(*storage, **attributes)
     try:
-        return _QUIET.copy().run(function, *storage, **attributes)
+        return QUIET.copy().run(function, *storage, **attributes)
     except Exception as error:
         for data in storage:
             if isinstance(data, Symbol):

@@ -17,7 +17,7 @@ from numtensor.kernels.memory import INT64, allocate
 TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
 _SAMPLE_SIZE = 1 << 16
-_BYTE = np.dtype(np.uint8)
+_BYTE, _BINARY = np.dtype(np.uint8), pa.large_binary()
 
 
 class Words:
@@ -29,7 +29,11 @@ class Words:
     @functools.cached_property
     def binary(self) -> pa.Array:
         """The words in the one type that every Arrow function takes."""
-        return self.array.cast(pa.large_binary())
+        return self.array if self.array.type == _BINARY else self.array.cast(_BINARY)
+
+    @functools.cached_property
+    def buffers(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return bytes_of(self.binary)
 
     @functools.cached_property
     def mean_bytes(self) -> float:
@@ -127,12 +131,10 @@ def text_of_objects(objects: NDArray[Any]) -> pa.Array | None:
     return text_from(data, offsets, valid)
 
 
-def text_from(data: NDArray[Any], offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
+def text_from(data: NDArray[Any] | bytes, offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
     """The Arrow array whose string `i` is `data[offsets[i] : offsets[i + 1]]`, without a copy."""
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(offsets) - 1, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
+    return pa.Array.from_buffers(_BINARY, len(offsets) - 1, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def bytes_of(array: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -142,9 +144,8 @@ def bytes_of(array: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
     array = array.view(pa.large_binary()).fill_null(b"") if array.null_count else array
     _, ends, data = array.buffers()
     offsets = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
-    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0] if offsets[
-        0
-    ] else offsets
+    first = int(offsets[0])
+    return np.frombuffer(data or b"", np.uint8)[first : offsets[-1]], offsets - first if first else offsets
 
 
 def _restore(array: pa.Array, codes: NDArray[Any] | None, shape: tuple[int, ...] | None) -> Strings:

@@ -98,6 +98,8 @@ class TensorLike(Stored, Operators):
         return float(self._item())
 
     def __bool__(self) -> bool:
+        if type(self._data) is np.ndarray and not self._data.ndim:
+            return bool(self._data)
         if isinstance(self._data, Symbol):
             return self._data.trace.decide(self)
         return bool(self._item())
