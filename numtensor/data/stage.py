@@ -172,6 +172,10 @@ class Stage:
             current.random_keys = outer
 
     def _converted(self, result: Any) -> list[Any]:
+        if type(result) is Tensor and self.output is not None and self.output.structure is nest.LEAF:
+            own, kind = result._data, self.output.kinds[0]
+            if type(own) is np.ndarray and own.dtype is kind.dtype and not (kind.ragged_rank or kind.sparse):
+                return [own]
         structure, leaves = nest.flatten(result)
         if any(hasattr(leaf, "element_spec") for leaf in leaves):
             raise DTypeError(f"{self.label} returned a dataset. To join the datasets that it returns, use flat_map.")

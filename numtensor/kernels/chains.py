@@ -107,6 +107,8 @@ def kernel(
         load = f"a{index}[{_PLACES[reach]}]"
         loads[reach].append(f"v{index} = " + (f"from_half({load})" if dtype == np.float16 else load))
     dtypes = [dtype for dtype, _ in inputs]
+    # Ordinary stores overlap with long arithmetic, which staging would prevent.
+    streaming &= not any(f"{link.name}_float32" in transcendentals.RULES for link in links)
     target = "staged[place + i]" if streaming else f"out[{_PLACES[FULL]}]"
     source = (_STREAMING_LOOP if streaming else _LOOP).format(
         parameters=", ".join(f"a{index}" for index in range(len(inputs))),

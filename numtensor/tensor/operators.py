@@ -19,12 +19,16 @@ def registered(name: str) -> Callable[..., Any]:
     return _REGISTRY[name]
 
 
-def _forward(name: str) -> Callable[..., Any]:
-    return lambda *operands: _REGISTRY[name](*operands)
+def _unary(name: str) -> Callable[..., Any]:
+    return lambda self: _REGISTRY[name](self)
+
+
+def _binary(name: str) -> Callable[..., Any]:
+    return lambda self, other: _REGISTRY[name](self, other)
 
 
 def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _forward(name), lambda self, other: _REGISTRY[name](other, self)
+    return _binary(name), lambda self, other: _REGISTRY[name](other, self)
 
 
 class Operators:
@@ -43,10 +47,10 @@ class Operators:
     __or__, __ror__ = _both_ways("bitwise_or")
     __xor__, __rxor__ = _both_ways("bitwise_xor")
     __matmul__, __rmatmul__ = _both_ways("matmul")
-    __neg__, __abs__, __invert__ = _forward("negative"), _forward("abs"), _forward("invert")
-    __lt__, __le__ = _forward("less"), _forward("less_equal")
-    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
-    __getitem__ = _forward("index")
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("invert")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __getitem__ = _binary("index")
 
     def __eq__(self, other: object) -> Any:
         return False if other is None else _REGISTRY["equal"](self, other)
