@@ -14,6 +14,7 @@ from numtensor.ops.reductions import *
 from numtensor.ops.shapes import *
 from numtensor.ops.statistics import *
 from numtensor.ops.strings import as_string
+from numtensor.ops.transfers import from_dlpack
 from numtensor.tensor import dtypes
 from numtensor.tensor.convert import constant, convert_to_tensor
 from numtensor.tensor.devices import device

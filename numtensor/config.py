@@ -1,11 +1,9 @@
-"""Process-wide settings."""
+"""Settings and devices, under TensorFlow's names."""
 
-import operator
-import os
 from types import SimpleNamespace
-from typing import NamedTuple
 
-from numtensor.errors import InvalidArgumentError
+from numtensor.settings import functions_run_eagerly, get_num_threads, run_functions_eagerly, set_num_threads
+from numtensor.tensor.devices import PhysicalDevice, list_physical_devices, release_gpu_memory, synchronize
 
 __all__ = [
     "PhysicalDevice",
@@ -13,53 +11,10 @@ __all__ = [
     "functions_run_eagerly",
     "get_num_threads",
     "list_physical_devices",
+    "release_gpu_memory",
     "run_functions_eagerly",
     "set_num_threads",
+    "synchronize",
 ]
-
-_num_threads: int | None = None
-_eager_functions = False
-
-
-def set_num_threads(count: int | None) -> None:
-    """Use at most `count` threads for one call. `None` means every core that the process may use.
-
-    Results never depend on this setting.
-    """
-    global _num_threads
-    if count is not None and operator.index(count) < 1:
-        raise InvalidArgumentError(f"The number of threads must be at least 1, or None for all cores; got {count}.")
-    _num_threads = count
-
-
-def get_num_threads() -> int:
-    """The most threads that one call uses."""
-    if _num_threads is not None:
-        return _num_threads
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def run_functions_eagerly(run_eagerly: bool) -> None:
-    """Make every `nt.function` run as plain Python, for debugging."""
-    global _eager_functions
-    _eager_functions = bool(run_eagerly)
-
-
-def functions_run_eagerly() -> bool:
-    """Whether `run_functions_eagerly` is on."""
-    return _eager_functions
-
-
-class PhysicalDevice(NamedTuple):
-    """A processor that ops can run on."""
-
-    name: str
-    device_type: str
-
-
-def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    """The devices of a type, "CPU" or "GPU", or all of them."""
-    return [PhysicalDevice("/physical_device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
-
 
 experimental = SimpleNamespace(list_physical_devices=list_physical_devices)

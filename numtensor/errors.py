@@ -30,6 +30,18 @@ class ResourceExhaustedError(OpError, MemoryError):
     """A result would not fit in memory."""
 
 
+class PlacementError(InvalidArgumentError):
+    """An op's inputs are on different devices."""
+
+
+class UnimplementedError(OpError, NotImplementedError):
+    """An op does not run on the device that its input is on."""
+
+
+class InternalError(OpError, RuntimeError):
+    """A device's driver failed."""
+
+
 class VocabularyWarning(UserWarning):
     """A vocabulary matched none of the many values that it was given."""
 

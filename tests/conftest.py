@@ -1,9 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import numtensor as nt
+
+# With NUMBA_ENABLE_CUDASIM=0, tests/gpu runs on real hardware.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 
 # No deadline: an example may be the first to need a kernel, and compile it.
 settings.register_profile(

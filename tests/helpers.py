@@ -44,7 +44,7 @@ def start_python(script, **environment):
     return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
 
 
-def output_of(process):
-    output, _ = process.communicate(timeout=200)
+def output_of(process, timeout=200):
+    output, _ = process.communicate(timeout=timeout)
     assert process.returncode == 0
     return output.strip()

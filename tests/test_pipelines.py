@@ -190,7 +190,7 @@ def test_pipelines_follow_the_model(block_rows, thread_count, pipeline, pause):
     want = functools.reduce(lambda xs, step: STEPS[step[0]][1](xs, step[1]), pipeline[2], list(range(pipeline[1])))
     with (
         mock.patch("numtensor.data.blocks.BLOCK_ROWS", block_rows),
-        mock.patch("numtensor.config._num_threads", thread_count),
+        mock.patch("numtensor.settings._num_threads", thread_count),
     ):
         dataset = built(*pipeline)
         assert [list(dataset.as_numpy_iterator()) for _ in range(2)] == [want, want]

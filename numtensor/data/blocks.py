@@ -47,6 +47,9 @@ class Block:
     def take(self, rows: Array) -> "Block":
         return Block([columns.taken(column, rows) for column in self.columns], len(rows))
 
+    def on(self, gpu: Any, aside: bool = False) -> "Block":
+        return Block([columns.on(column, gpu, aside) for column in self.columns], self.count, self.error)
+
     def elements(self) -> Iterator[tuple[Any, ...]]:
         return zip(*map(columns.elements, self.columns), strict=True) if self.columns else iter([()] * self.count)
 

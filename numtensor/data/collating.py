@@ -15,7 +15,17 @@ from numtensor.kernels.memory import allocate
 from numtensor.tensor import nest
 from numtensor.tensor.dtypes import BY_NUMPY, DType
 from numtensor.tensor.shape import TensorShape
-from numtensor.tensor.storage import Array, Ragged, Sparse, combined, concatenated, reshaped, slice_rows, splits_of
+from numtensor.tensor.storage import (
+    Array,
+    Ragged,
+    Sparse,
+    combined,
+    concatenated,
+    gpu_of,
+    reshaped,
+    slice_rows,
+    splits_of,
+)
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 from numtensor.tracing import columns
@@ -171,7 +181,7 @@ def _padded_rows(rows: Any, filler: Any, width: int | None, size: int) -> Column
     places = splits_of(widths.repeat(size))
 
     def pad(arrays: list[Array]) -> Array:
-        out = allocate((int(places[-1]), *inner), np.result_type(*arrays))
+        out = allocate((int(places[-1]), *inner), np.result_type(*arrays), gpu=gpu_of(rows))
         out[...] = arrays[1]
         return bulk.copy_runs(arrays[0].astype(out.dtype, copy=False), rows.splits[:-1], places[:-1], lengths, out)
 

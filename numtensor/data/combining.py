@@ -128,7 +128,7 @@ class Choose(Node):
             if block.error is not None:
                 yield block
                 continue
-            choices = to_array(block.columns[0]).astype(np.int64)
+            choices = to_array(block.on(None).columns[0]).astype(np.int64)
             while len(choices):
                 if not 0 <= (first := int(choices[0])) < len(readers):
                     yield Block.failed(

@@ -24,6 +24,7 @@ from numtensor.data import (
     sources,
     splitting,
     storing,
+    transferring,
 )
 from numtensor.data.blocks import Block
 from numtensor.data.collating import Collator, PaddingCollator, RaggedCollator
@@ -34,7 +35,7 @@ from numtensor.data.node import Node, Signature
 from numtensor.data.scanning import Scan
 from numtensor.data.traced import Rows, making_rows
 from numtensor.errors import DTypeError, InvalidArgumentError
-from numtensor.tensor import dtypes, nest
+from numtensor.tensor import devices, dtypes, nest
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.spec import TensorSpec
@@ -418,6 +419,17 @@ class Dataset:
         """Prepare `buffer_size` elements, or a block, ahead on another thread. `AUTOTUNE` is a few."""
         size = AUTOTUNE if buffer_size is None else whole_number("buffer_size", buffer_size, least=AUTOTUNE)
         return Dataset(buffering.Prefetch(self._plan, 4 if size == AUTOTUNE else size)) if size else self
+
+    def to_device(self, device: str) -> "Dataset":
+        """The same elements on a device, such as "GPU:0", where the later steps then run.
+
+        A table in memory is copied once and kept there. Anything else is copied a block at a time on each pass.
+        """
+        return Dataset(transferring.ToDevice(self._plan, devices.find(device), streamed=False))
+
+    def prefetch_to_device(self, device: str, buffer_size: Any = AUTOTUNE) -> "Dataset":
+        """Like `prefetch`, and the thread also copies the elements to a device, while that works on earlier ones."""
+        return Dataset(transferring.ToDevice(self._plan, devices.find(device), streamed=True)).prefetch(buffer_size)
 
     def progress(self, desc: str | None = None, **options: Any) -> "Dataset":
         """Show a tqdm bar during each pass, with the total if it is known. `options` go to tqdm."""

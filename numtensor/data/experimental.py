@@ -14,10 +14,12 @@ __all__ = [
     "bucket_by_sequence_length",
     "cardinality",
     "choose_from_datasets",
+    "copy_to_device",
     "dense_to_ragged_batch",
     "get_single_element",
     "ignore_errors",
     "load",
+    "prefetch_to_device",
     "sample_from_datasets",
     "save",
     "scan",
@@ -48,8 +50,10 @@ sample_from_datasets = Dataset.sample_from_datasets
 save = Dataset.save
 
 bucket_by_sequence_length = _for_apply("bucket_by_sequence_length")
+copy_to_device = _for_apply("to_device")
 dense_to_ragged_batch = _for_apply("ragged_batch")
 ignore_errors = _for_apply("ignore_errors")
+prefetch_to_device = _for_apply("prefetch_to_device")
 scan = _for_apply("scan")
 take_while = _for_apply("take_while")
 unbatch = _for_apply("unbatch")

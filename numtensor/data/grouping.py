@@ -17,6 +17,7 @@ from numtensor.data.sources import row_kind
 from numtensor.data.traced import Window
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels.bulk import run_positions
+from numtensor.kernels.gpu.array import on_host
 from numtensor.tensor.storage import Array, Ragged, reshaped, splits_of, to_array
 from numtensor.tracing import columns
 from numtensor.tracing.columns import DENSE, Listed
@@ -180,7 +181,7 @@ class Bucket(UsingValue):
             yield from batcher.flush()
 
     def _sorted(self, block: Block, batchers: list[Any]) -> Iterator[Block]:
-        lengths, elements = to_array(block.columns[-1]), Block(block.columns[:-1], block.count)
+        lengths, elements = on_host(to_array(block.columns[-1])), Block(block.columns[:-1], block.count)
         buckets, done = np.searchsorted(self._boundaries, lengths, "right"), []
         for bucket in np.bincount(buckets).nonzero()[0].tolist():
             rows, batcher = (buckets == bucket).nonzero()[0], batchers[bucket]

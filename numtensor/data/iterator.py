@@ -14,9 +14,11 @@ from numtensor.data.node import Node, Request
 from numtensor.data.storing import fingerprint
 from numtensor.data.traced import Window
 from numtensor.errors import InvalidArgumentError, OutOfRangeError, prefixed
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.kernels.memory import copy_of
-from numtensor.tensor import nest
+from numtensor.tensor import nest, recording
 from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.placement import working_on
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import recorders, refuse_tracing
 from numtensor.tensor.spec import spec_of
@@ -51,7 +53,11 @@ def whole_pass(plan: Node) -> abc.Iterator[Block]:
     refuse_tracing("reads a dataset")
     if any(step.count == math.inf for step in [plan, *plan.parents * (plan.name == "reduce")]):
         raise InvalidArgumentError("The dataset is endless. Use take, or give repeat a count.")
-    for block in plan.blocks(Request(plan.upcoming_epoch().begin(), grain=math.inf)):
+    blocks = plan.blocks(Request(plan.upcoming_epoch().begin(), grain=math.inf))
+    while True:
+        with working_on(None):
+            if (block := next(blocks, None)) is None:
+                return
         if block.error is not None:
             _raise(block)
         yield block
@@ -91,6 +97,7 @@ def _by_block(plan: Node, request: Request, numpy: bool) -> abc.Iterator[abc.Ite
         if block.error is not None:
             yield map(_raise, [block])
             continue
+        block = block.on(None) if numpy and OPENED else block
         structure, kinds = plan.signature
         paths = paths or structure.paths()
         elements = structure.zip(
@@ -121,6 +128,9 @@ class Iterator:
     def __next__(self) -> Any:
         if recorders:
             refuse_tracing("reads a dataset")
+            if recording.current.scope is not None:  # A pipeline chooses its own devices.
+                with recording.replaced(scope=None):
+                    return next(self)
         with self._lock:
             try:
                 element = next(self._elements)

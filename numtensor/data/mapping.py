@@ -14,6 +14,7 @@ from numtensor.data.node import Node, Peeking, Request, Signature
 from numtensor.data.stage import Draws, Stage, call
 from numtensor.errors import DTypeError
 from numtensor.tensor.op import Effect
+from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import Masked
 from numtensor.tracing.tracer import as_result
 
@@ -140,7 +141,7 @@ class Filter(UsingValue):
             if block.error is not None:
                 yield block
                 continue
-            answers, elements = block.columns[-1], Block(block.columns[:-1], block.count)
+            answers, elements = moved(block.columns[-1], None), Block(block.columns[:-1], block.count)
             answers = answers.values & answers.valid if isinstance(answers, Masked) else answers
             kept = np.count_nonzero(answers)
             if kept == block.count:

@@ -38,7 +38,7 @@ def _rows(node: Node, indent: str) -> list[tuple[str, str]]:
 def to_pandas(plan: Node) -> Any:
     import pandas as pd
 
-    blocks = list(whole_pass(plan))
+    blocks = [block.on(None) for block in whole_pass(plan)]
     structure, kinds = plan.signature
     paths = structure.paths()
     short = [path[-1] if path and isinstance(path[-1], str) else _dotted(path) for path in paths]

@@ -15,7 +15,7 @@ from numtensor.data.blocks import Block, Sizer, clipped, joined, merged
 from numtensor.data.epochs import Chance
 from numtensor.data.indexed import Indexed
 from numtensor.data.node import Node, Request
-from numtensor.errors import DTypeError
+from numtensor.errors import DTypeError, InternalError, PlacementError, UnimplementedError
 from numtensor.ops.ordering import first_appearances, first_positions
 from numtensor.tensor.nest import LEAF
 from numtensor.tensor.storage import Array, to_list
@@ -238,7 +238,8 @@ class IgnoreErrors(Node):
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         for block in self.parent.blocks(request.unaligned()._replace(tolerant=True)):
-            if block.error is None:
+            # These are faults of the pipeline or the machine, and not of an element.
+            if block.error is None or isinstance(block.error, PlacementError | UnimplementedError | InternalError):
                 yield block
             elif self._warn:
                 logging.getLogger("numtensor").warning("Dropped an element: %s", block.error)

@@ -100,7 +100,7 @@ def whole(value: Any) -> InMemory:
     return InMemory("from_tensors", table, Signature(structure, list(map(Abstract.of, data))))
 
 
-class _Numbers:
+class Numbers:
     """Numbers that are computed from their row numbers."""
 
     row_bytes = 8.0
@@ -119,7 +119,7 @@ class _Numbers:
 
 
 def numbers(values: range, dtype: DType) -> InMemory:
-    return InMemory("range", _Numbers(values, dtype), Signature(nest.LEAF, [Abstract((), dtype.dtype)]))
+    return InMemory("range", Numbers(values, dtype), Signature(nest.LEAF, [Abstract((), dtype.dtype)]))
 
 
 def counter(start: int, step: int, dtype: DType) -> InMemory:

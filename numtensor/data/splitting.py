@@ -73,7 +73,7 @@ def _labels(plan: Node, key: Any, name: str) -> Array:
         values = columns.joined(found) if found else np.empty(0, np.int64)
     if len(values.shape) != 1 or isinstance(values, columns.Listed):
         raise InvalidArgumentError(f"{name} must give one value for each element. Split before you batch.")
-    return first_appearances(values)
+    return first_appearances(columns.on(values, None))
 
 
 def _assigned(classes: Array, groups: Array, fractions: Sequence[float], chance: Chance) -> Array:

@@ -18,7 +18,7 @@ from numtensor.kernels.program import POSITIONS
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.convert import borrowed_storage, dense, exactly
-from numtensor.tensor.storage import Array, to_array
+from numtensor.tensor.storage import Array, gpu_of, to_array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,8 +89,10 @@ class EmbeddingColumn(DenseColumn):
 
     def lower_values(self, lowering: Lowering, out: Any, stride: int) -> None:
         ids, variable = lowering.ids(self.categorical_column), lowering.state.tables[self.name]
+        gpu = lowering.gpu
+        table = (lambda _: variable._data) if gpu_of(variable._data) is gpu else (lambda _: variable._mirror_on(gpu))
         self._check_ids(lowering, ids)
-        operands = {**ids.operands(), "table": lowering.late_address(lambda _: variable._data), "out": out}
+        operands = {**ids.operands(), "table": lowering.late_address(table), "out": out}
         operands |= {"buckets": self.categorical_column.num_buckets, "dimension": self.dimension, "stride": stride}
         if ids.splits == POSITIONS and ids.weights is None and self.max_norm is None:
             zeros = np.zeros(self.dimension, np.float32)

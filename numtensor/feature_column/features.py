@@ -11,10 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
-from numtensor.kernels.memory import address_of
+from numtensor.kernels.gpu.array import ARRAYS
+from numtensor.kernels.memory import address_of, contiguous
 from numtensor.tensor.convert import borrowed_storage
 from numtensor.tensor.frames import column_names, column_of, columns_of
-from numtensor.tensor.storage import Array, Dense, Masked, Ragged, Sparse, missing_mask, printable, reshaped, slice_rows
+from numtensor.tensor.placement import moved
+from numtensor.tensor.storage import (
+    Array,
+    Dense,
+    Masked,
+    Ragged,
+    Sparse,
+    gpu_of,
+    missing_mask,
+    printable,
+    reshaped,
+    slice_rows,
+)
 from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.tensor import Tensor
 
@@ -53,7 +66,7 @@ BOUND_WORDS = {
 class Feature:
     """The values of one input, with the addresses (`words`) that stay valid while this object lives."""
 
-    __slots__ = ("_memory", "key", "layout", "rows", "splits", "values", "words")
+    __slots__ = ("_memory", "_splits", "key", "layout", "rows", "splits", "values", "words")
     _memory: Any
     values: Dense
     splits: Array | None
@@ -83,23 +96,24 @@ class Feature:
             if (dtype := data.dtype).char != "e" and data.flags.c_contiguous:
                 self.values, self.layout, self.words = data, ("numbers", dtype, False, row), (-id(data), 0)
                 return
-        elif type(data) is Strings and (codes := data.codes) is not None and codes.flags.c_contiguous:
+        elif type(data) is Strings and type(codes := data.codes) is np.ndarray and codes.flags.c_contiguous:
             self.values, self.layout, self.words = data, ("codes", codes.dtype, False, row), (-id(codes),)
             return
         if isinstance(data, _WITH_SPLITS):
             data, row = self._take_rows_apart(data)
         self.values = data
-        if isinstance(data, np.ndarray):
+        if isinstance(data, ARRAYS):
             self._bind_numbers(data, None, row)
         elif isinstance(data, Masked):
             self._bind_numbers(data.values, data.valid, row)
         elif data.codes is not None:
-            codes = self._memory = np.ascontiguousarray(data.codes)
+            codes = self._memory = contiguous(data.codes)
             self.layout, self.words = ("codes", codes.dtype, False, row), (address_of(codes),)
         else:
             self._bind_text(data.words.array, row)
         if self.splits is not None:
-            self.words += (address_of(self.splits),)
+            self._splits = moved(self.splits, gpu_of(data))
+            self.words += (address_of(self._splits),)
 
     def _bind_one_word(self, word: bytes) -> None:
         """A served row's text, as two offsets and the bytes. Making an Arrow array would take most of the call."""
@@ -128,8 +142,8 @@ class Feature:
 
     def _bind_numbers(self, values: Array, valid: Array | None, row: Any) -> None:
         dtype = values.dtype
-        values = np.ascontiguousarray(values, np.float32 if dtype == _FLOAT16 else None)  # Numba has no float16.
-        valid = None if valid is None else np.ascontiguousarray(valid)
+        values = contiguous(values.astype(np.float32) if dtype == _FLOAT16 else values)  # Numba has no float16.
+        valid = None if valid is None else contiguous(valid)
         self._memory = values, valid
         self.layout = ("numbers", dtype, valid is not None, row)
         self.words = (address_of(values), 0 if valid is None else address_of(valid))
@@ -158,7 +172,7 @@ class Feature:
     def example(self) -> Any:
         """The first value that is neither missing nor a missing marker, if there is one."""
         values = printable(self.values).reshape(-1)
-        present = ~missing_mask(self.values).reshape(-1)
+        present = ~printable(missing_mask(self.values)).reshape(-1)
         marked = values == (b"" if isinstance(self.values, Strings) else -1)
         return self.value_at(int(np.argmax(present.astype(int) + (present & ~marked))))
 
@@ -166,7 +180,21 @@ class Feature:
         """Gaps of the other kind, text or numbers, in the same rows."""
         shape = self.values.shape
         gaps = Strings(Words(pa.nulls(math.prod(shape), pa.large_binary())), None, shape) if text else None
-        values = np.full(shape, np.nan) if gaps is None else gaps
+        return self._with_values(moved(np.full(shape, np.nan) if gaps is None else gaps, gpu_of(self.values)))
+
+    def on(self, gpu: Any) -> "Feature":
+        return self if gpu_of(self.values) is gpu else self._with_values(moved(self.values, gpu))
+
+    @staticmethod
+    def of_words(key: str, words: Words, gpu: Any) -> "Feature":
+        """A dictionary as a column. On a GPU a null word counts as empty, since no code points at it there."""
+        feature = Feature(key, Strings(words))
+        if gpu is not None:
+            data, offsets = words.buffers_on(gpu)
+            feature.layout, feature.words = ("offsets", _INT64, False, ()), (offsets.address, 0, 0, data.address)
+        return feature
+
+    def _with_values(self, values: Dense) -> "Feature":
         if self.splits is None:
             return Feature(self.key, values)
         feature = Feature(self.key, Ragged(values, self.splits))

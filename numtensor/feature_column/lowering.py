@@ -12,11 +12,12 @@ from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import CategoricalColumn
 from numtensor.feature_column.features import BOUND_WORDS, SPARSE, Feature, Layout
+from numtensor.kernels import gpu as backend
 from numtensor.kernels.codes import MISSING
-from numtensor.kernels.memory import address_of, step_dtype
+from numtensor.kernels.memory import INT64, address_of, allocate, step_dtype
 from numtensor.kernels.program import POSITIONS, ROOM, Explain, Operand, Program
-from numtensor.tensor.storage import Array
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.storage import Array, gpu_of
+from numtensor.tensor.strings import Words
 
 Result = TypeVar("Result")
 
@@ -110,8 +111,11 @@ class LayerState(Protocol):
 class Lowering:
     """A program under construction. Columns call it to read their inputs, and add their own steps."""
 
-    def __init__(self, inputs: Sequence[Hashable], features: Sequence[Feature], state: Any = None) -> None:
-        self.program = Program()
+    def __init__(
+        self, inputs: Sequence[Hashable], features: Sequence[Feature], state: Any = None, gpu: Any = None
+    ) -> None:
+        self.gpu = gpu
+        self.program = Program() if gpu is None else backend.program.GpuProgram(gpu)
         self.add, self.buffer = self.program.add, self.program.buffer
         self.state: LayerState = state
         self.key_kinds: dict[str, str] = {}
@@ -208,7 +212,7 @@ class Lowering:
         """Apply `rule`. For dictionary-coded text it runs once on the dictionary, and each batch only looks ids up."""
         if source.layout.form != "codes":
             return rule(self, source)
-        known, ids = self.late_address(_DictionaryIds(source, rule)), self.buffer()
+        known, ids = self.late_address(_DictionaryIds(source, rule, self.gpu)), self.buffer()
         operands: dict[str, Any] = {"splits": self.splits(source), "codes": source.words["values"]}
         self.add(kernels.input_steps.recall_ids, source.dtype, known=known, ids=ids, **operands)
         return ids
@@ -216,7 +220,7 @@ class Lowering:
 
 def run_rule(rule: IdRule, feature: Feature, markers: bool, out: Array, serial: bool = False) -> None:
     """Fill `out` with the id of each value of a flat feature."""
-    lowering = Lowering([feature.key], [feature])
+    lowering = Lowering([feature.key], [feature], gpu=gpu_of(out))
     source = lowering.source(feature.key)
     ids = rule(lowering, source if markers else source.without_markers())
     lowering.add(kernels.output_steps.write_ids, writes=True, ids=ids, out=Operand(offset=address_of(out), per_row=8))
@@ -227,15 +231,16 @@ def run_rule(rule: IdRule, feature: Feature, markers: bool, out: Array, serial: 
 class _DictionaryIds:
     """A rule's ids for the words of each dictionary, kept for as long as the dictionary lives."""
 
-    def __init__(self, source: Source, rule: IdRule) -> None:
-        self._index, self._markers, self._rule = source.index, source.markers, rule
+    def __init__(self, source: Source, rule: IdRule, gpu: Any) -> None:
+        self._index, self._markers, self._rule, self._gpu = source.index, source.markers, rule, gpu
         self._known: dict[int, tuple[Array, weakref.ref[Words]]] = {}  # A WeakKeyDictionary is slow to read.
 
     def __call__(self, features: Sequence[Any]) -> Array:
         feature = features[self._index]
         words = feature.values.words
         if id(words) not in self._known:
-            ids = np.full(len(words.array) + 1, MISSING)
-            run_rule(self._rule, Feature(feature.key, Strings(words)), self._markers, ids[1:])
+            ids = allocate((len(words.array) + 1,), INT64, gpu=self._gpu)
+            ids[0] = MISSING
+            run_rule(self._rule, Feature.of_words(feature.key, words, self._gpu), self._markers, ids[1:])
             self._known[id(words)] = ids, weakref.ref(words, functools.partial(self._known.pop, id(words)))
         return self._known[id(words)][0]

@@ -10,21 +10,28 @@ import numpy as np
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.features import RAGGED, SPARSE, Feature, fetch, storage_of
 from numtensor.feature_column.lowering import Source
+from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.tensor import dtypes
 from numtensor.tensor.convert import exactly
+from numtensor.tensor.placement import moved, working_on
 from numtensor.tensor.storage import (
     Dense,
     Masked,
     Ragged,
+    concatenated,
+    gpu_of,
     map_arrays,
     missing_mask,
     read_only,
-    rearranged,
     reshaped,
+    take_rows,
     with_gaps,
 )
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.tensor import Tensor
+
+_NUMBERS: Any = (*ARRAYS, Masked)
+_DENSE: Any = (*_NUMBERS, Strings)
 
 
 @dataclass(frozen=True)
@@ -39,18 +46,19 @@ class NumericInput:
         return math.prod(self.shape)
 
     def derive(self, batch: Any) -> Any:
-        data = storage_of(self.key, fetch(batch, self.key))
+        data: Any = storage_of(self.key, fetch(batch, self.key))
         if isinstance(data, Ragged):
             rows = _even_rows(self.key, data, self.width)
             data = reshaped(rows, (rows.shape[0], *self.shape))
-        if isinstance(data, Strings | np.ndarray | Masked) and data.shape[1:] == () != data.shape:
+        if isinstance(data, _DENSE) and data.shape[1:] == () != data.shape:
             data = reshaped(data, (*data.shape, 1))
-        misshapen = isinstance(data, np.ndarray | Masked) and math.prod(data.shape[1:]) != self.width
+        misshapen = isinstance(data, _NUMBERS) and math.prod(data.shape[1:]) != self.width
         if data.shape and (misshapen or isinstance(data, Strings)) and missing_mask(data).all():
             data = np.full((data.shape[0], *self.shape), np.nan)
-        if self.normalizer is None or not isinstance(data, np.ndarray | Masked) or not data.shape:
+        if self.normalizer is None or not isinstance(data, _NUMBERS) or not data.shape:
             return data
-        return self._normalized(self._filled(data), self.normalizer)
+        with working_on(gpu_of(data)):
+            return self._normalized(self._filled(data), self.normalizer)
 
     def _filled(self, data: Any) -> Dense:
         if self.defaults is None or np.prod(data.shape[1:]) != self.width or not (gaps := missing_mask(data)).any():
@@ -64,7 +72,7 @@ class NumericInput:
             data, fill = exactly(data, dtypes.float64), defaults
         return np.where(gaps, fill, data.values if isinstance(data, Masked) else data)
 
-    def _normalized(self, data: Dense, normalizer: Callable[[Any], Any]) -> Any:
+    def _normalized(self, data: Any, normalizer: Callable[[Any], Any]) -> Any:
         """Try the column's own dtype, then the floats that the function may have been written for."""
         failure: Exception | None = None
         own = dtypes.as_dtype(data.dtype)
@@ -72,7 +80,7 @@ class NumericInput:
         wraps = (
             own.is_integer
             and (own.size < 4 or own.is_unsigned)
-            and np.all(np.asarray(getattr(data, "values", data)) < 2**63)
+            and (own is not dtypes.uint64 or (getattr(data, "values", data) < 2**63).all())
         )
         for dtype in dict.fromkeys([dtypes.int64 if wraps else own, own, dtypes.float64, dtypes.float32]):
             try:
@@ -134,19 +142,19 @@ def _even_rows(key: str, data: Ragged, width: int) -> Dense:
     given = reshaped(flat, (int(np.count_nonzero(counts)), width))
     if counts.all():
         return given
-    if isinstance(given, Strings):
-        return rearranged(
-            given, lambda codes: np.vstack([codes, np.full(width, -1)])[np.where(counts, np.cumsum(counts > 0) - 1, -1)]
-        )
-    values, valid = np.zeros((len(counts), width), given.dtype), np.zeros((len(counts), width), bool)
-    values[counts > 0], valid[counts > 0] = given.values if isinstance(given, Masked) else given, ~missing_mask(given)
-    return with_gaps(values, valid)
+    filler: Any = (
+        Strings(given.words, np.full((1, width), -1))
+        if isinstance(given, Strings)
+        else with_gaps(np.zeros((1, width), given.dtype), np.zeros((1, width), bool))
+    )
+    rows: Any = take_rows(concatenated([moved(filler, gpu_of(given)), given]), np.cumsum(counts > 0) * (counts > 0))
+    return rows
 
 
 def _first_word(feature: Feature) -> str | None:
     """The value that made a reader take a column of numbers for text."""
     assert isinstance(feature.values, Strings)
-    for value in feature.values.to_arrow().drop_null().unique():
+    for value in moved(feature.values, None).to_arrow().drop_null().unique():
         try:
             float(value.as_py())
         except ValueError:

@@ -62,7 +62,7 @@ class VocabularyListCategoricalColumn(KeyedColumn):
         source = self.source(lowering, self.dtype, f"its vocabulary, {reprlib.repr(self.vocabulary_list)}, is of")
         splits, ids = lowering.splits(source), lowering.each_value(source, self._look_up)
         if not self.num_oov_buckets and (tally := lowering.state.watch_vocabulary(self, source.index)) is not None:
-            lowering.add(kernels.id_steps.count_matches, splits=splits, ids=ids, unmatched=tally[:1], matched=tally[1:])
+            lowering.add(kernels.id_steps.count_matches, splits=splits, ids=ids, tally=tally)
         if self.default_value != UNKNOWN:
             lowering.add(kernels.id_steps.replace_unknown, splits=splits, default=self.default_value, ids=ids)
         return Ids(splits, ids)

@@ -9,6 +9,7 @@ from numtensor.feature_column.features import Feature
 from numtensor.feature_column.lowering import Lowering, Source, Texts, run_rule
 from numtensor.kernels.codes import UNKNOWN
 from numtensor.kernels.program import Operand
+from numtensor.tensor.strings import Strings
 
 _ROOMY_SLOT_BITS = 13  # A table this small stays in the cache, so it can be nearly empty and never collide.
 
@@ -18,10 +19,21 @@ class VocabularyTable:
         self._entries = Feature(key, words)  # The table points into this memory.
         bits = len(words).bit_length()
         self._slot_bits = max(bits + 1, min(bits + 6, _ROOMY_SLOT_BITS))
-        self._slots = np.full(1 << self._slot_bits, UNKNOWN, np.int32)
-        self._keys = np.zeros((len(words), kernels.vocabulary.KEY_WORDS), np.uint64)
-        self._words = np.empty(len(words), np.int64)
+        arrays = {
+            "slots": np.full(1 << self._slot_bits, UNKNOWN, np.int32),
+            "keys": np.zeros((len(words), kernels.vocabulary.KEY_WORDS), np.uint64),
+            "words": np.empty(len(words), np.int64),
+        }
+        self._arrays: dict[Any, dict[str, Any]] = {None: arrays}
         run_rule(self._learn, self._entries, markers=False, out=np.empty(len(words), np.int64), serial=True)
+
+    def _arrays_on(self, gpu: Any) -> dict[str, Any]:
+        if gpu not in self._arrays:
+            arrays, entries = dict(self._arrays[None]), self._entries.values
+            if isinstance(entries, Strings):  # Only text is long enough to be compared through its address.
+                arrays["words"] = entries.words.buffers_on(gpu)[0].address + entries.words.buffers[1][:-1]
+            self._arrays.setdefault(gpu, {name: gpu.upload(array) for name, array in arrays.items()})
+        return self._arrays[gpu]
 
     def _learn(self, lowering: Lowering, source: Source) -> Operand:
         return self.look_up(lowering, source, learn=True)
@@ -33,10 +45,8 @@ class VocabularyTable:
         lowering.add(
             kernels.vocabulary.find_words,
             splits=lowering.splits(source),
-            slots=self._slots,
             shift=64 - self._slot_bits,
-            keys=self._keys,
-            words=self._words,
+            **self._arrays_on(lowering.gpu),
             learn=learn,
             heads=lowering.buffer(kernels.vocabulary.HEAD_WORDS),
             ids=ids,

@@ -1,6 +1,8 @@
 """The only package that imports Numba. Its modules load on first use, so `import numtensor` stays quick."""
 
 import importlib
+from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 __all__ = [
@@ -20,6 +22,18 @@ __all__ = [
     "vocabulary",
 ]
 
+
+def lazy_modules(package: str, names: list[str]) -> Callable[[str], ModuleType]:
+    """A package's `__getattr__`, which imports these modules of it when they are first used."""
+
+    def load(name: str) -> ModuleType:
+        if name not in names:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return importlib.import_module(f"{package}.{name}")
+
+    return load
+
+
 if TYPE_CHECKING:
     from numtensor.kernels import (
         chains,
@@ -38,8 +52,4 @@ if TYPE_CHECKING:
         vocabulary,
     )
 else:
-
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return importlib.import_module(f"{__name__}.{name}")
+    __getattr__ = lazy_modules(__name__, __all__)

@@ -34,7 +34,7 @@ class Link(NamedTuple):
 def run_chain(links: tuple[Link, ...], arrays: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any] | None:
     """The last link's values, or None if an op refuses some value."""
     out = allocate(shape, links[-1].dtype)
-    width, operands = _laid_out([_without_repeats(array, len(shape)) for array in arrays], shape)
+    width, operands = _laid_out([without_repeats(array, len(shape)) for array in arrays], shape)
     streaming = out.nbytes >= _STREAMED_BYTES and out.dtype != bool and not address_of(out) % 64
     kernel = kernels.chains.kernel(tuple((array.dtype, reach) for array, reach in operands), links, streaming)
     flat = [
@@ -68,7 +68,7 @@ def run_numpy(
     return result
 
 
-def _without_repeats(array: NDArray[Any], rank: int) -> NDArray[Any]:
+def without_repeats(array: NDArray[Any], rank: int) -> NDArray[Any]:
     array = array[(None,) * (rank - array.ndim)]
     return (
         array[tuple(slice(None) if stride else slice(1) for stride in array.strides)] if 0 in array.strides else array

@@ -1,18 +1,19 @@
-"""Gathers and reductions of NumPy arrays: NumPy for small ones, and threaded kernels for large ones."""
+"""Gathers and reductions: by NumPy for small arrays, by threaded kernels for large ones, and by CUDA on a GPU."""
 
 import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numtensor import kernels
+from numtensor.kernels import gpu as backend
 from numtensor.kernels import threads
 from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.gpu.array import DeviceArray, on_host
 from numtensor.kernels.memory import allocate, contiguous
 
-Array = NDArray[Any]
+Array = Any  # NumPy's, or a `DeviceArray`.
 
 UFUNCS = {
     "add": np.add,
@@ -40,6 +41,8 @@ def _as_words(array: Array, row_bytes: int) -> tuple[Array, int]:
 
 def take(table: Array, indices: Array, axis: int = 0) -> Array:
     """`table.take(indices, axis)`, but a negative index is an IndexError too."""
+    if type(table) is DeviceArray:
+        return backend.moving.take(table, indices, axis)
     rows = table.shape[axis]
     size = table.size // max(rows, 1) * indices.size
     if size >= _MANY_GATHERED and (table.flags.c_contiguous or size >= table.size):
@@ -58,7 +61,13 @@ def take(table: Array, indices: Array, axis: int = 0) -> Array:
         return np.asarray(
             table.take(positions, axis) if table.flags.c_contiguous else table[(slice(None),) * axis + (positions,)]
         )
-    raise IndexError(f"index {indices[(indices < 0) | (indices >= rows)][0]} is not in [0, {rows})")
+    check_indices(indices, rows)
+    raise AssertionError
+
+
+def check_indices(indices: Array, rows: int) -> None:
+    if (outside := (indices < 0) | (indices >= rows)).any():
+        raise IndexError(f"index {on_host(indices)[on_host(outside)][0]} is not in [0, {rows})")
 
 
 def run_positions(starts: Array, lengths: Array) -> Array:
@@ -68,6 +77,8 @@ def run_positions(starts: Array, lengths: Array) -> Array:
 
 def copy_runs(values: Array, starts: Array, targets: Array, lengths: Array, out: Array) -> Array:
     """Copy `lengths[i]` rows from row `starts[i]` of `values` to row `targets[i]` of `out`. All must be in range."""
+    if type(out) is DeviceArray:
+        return backend.moving.copy_runs(values, starts, targets, lengths, out)
     if out.size < _MANY_GATHERED or not values.size:
         out[run_positions(targets, lengths)] = values[run_positions(starts, lengths)]
         return out
@@ -81,13 +92,27 @@ def copy_runs(values: Array, starts: Array, targets: Array, lengths: Array, out:
     return out
 
 
+@functools.cache
+def identity_of(rule: str, dtype: np.dtype[Any]) -> Array:
+    """The result of folding nothing. Floats are added and multiplied in float64."""
+    if rule in ("maximum", "minimum"):
+        low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.array(low if rule == "maximum" else high, dtype)
+    return np.array(rule in ("multiply", "bitwise_and"), np.float64 if dtype.kind == "f" else dtype)
+
+
 def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array) -> Array:
     """Reduce the sorted `axes` away, in the dtype of `identity`."""
-    if values.size < LARGE or values.dtype == np.float16 or not axes:
+    if type(values) is DeviceArray:
+        if not axes:
+            return values.astype(identity.dtype)
+    elif values.size < LARGE or values.dtype == np.float16 or not axes:
         return np.asarray(UFUNCS[rule].reduce(values, axes, identity.dtype, initial=identity))
     first = next(axis for position, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - position)
     before, after = values.shape[:first], values.shape[axes[-1] + 1 :]
-    folded = _fold_middle(rule, contiguous(values).reshape(math.prod(before), -1, math.prod(after)), identity)
+    shape = math.prod(before), math.prod(values.shape[first : axes[-1] + 1]), math.prod(after)
+    fold_middle: Any = backend.folding.fold_middle if type(values) is DeviceArray else _fold_middle
+    folded = fold_middle(rule, contiguous(values).reshape(shape), identity)
     if first != axes[0]:
         return fold(rule, folded.reshape(before + after), axes[: axes.index(first)], identity)
     return folded.reshape(before + after)
@@ -124,6 +149,8 @@ def _fold_middle(rule: str, values: Array, identity: Array) -> Array:
 
 def find_extremes(rule: str, values: Array, axis: int) -> Array:
     """`values.argmax(axis)` for the rule "maximum", and `argmin` for "minimum"."""
+    if type(values) is DeviceArray:
+        return backend.folding.find_extremes(rule, values, axis)
     count, numpy = values.shape[axis], np.ndarray.argmax if rule == "maximum" else np.ndarray.argmin
     if values.size >= LARGE and count == values.size:
         vector = values.reshape(-1)
@@ -141,9 +168,18 @@ def find_extremes(rule: str, values: Array, axis: int) -> Array:
     return out
 
 
+def accumulate(rule: str, values: Array, axis: int) -> Array:
+    """The running totals along an axis."""
+    if type(values) is DeviceArray:
+        return backend.folding.accumulate(rule, values, axis)
+    return UFUNCS[rule].accumulate(values, axis, values.dtype, allocate(values.shape, values.dtype))
+
+
 def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:
     """Fold `values[i]` into `out[rows[i]]`, skipping negative rows. `out` is contiguous and long enough."""
-    if values.size < _MANY_SCATTERED or np.float16 in (values.dtype, out.dtype):
+    if type(out) is DeviceArray:
+        backend.folding.fold_into(rule, out, rows, values)
+    elif values.size < _MANY_SCATTERED or np.float16 in (values.dtype, out.dtype):
         UFUNCS[rule].at(out, rows[rows >= 0].astype(np.intp), values[rows >= 0])
     else:
         kernel = kernels.folding.using(kernels.folding.fold_into, rule)

@@ -13,7 +13,7 @@ from numtensor.kernels.compiling import compile_source
 
 RULES = scalars.RULES | transcendentals.RULES
 
-_NAMES = {
+NAMES = RULES | {
     "np": np,
     **{
         name: getattr(intrinsics, name)
@@ -76,7 +76,7 @@ def rule_name(name: str, dtype: np.dtype[Any]) -> str | None:
     return next((rule for rule in (f"{name}_{exact}", f"{name}_{family}", name) if rule in RULES), None)
 
 
-def _statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str) -> Iterator[str]:
+def statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str) -> Iterator[str]:
     """A float16 is held as a float32, and rounded after each op."""
     for link in links:
         given, arguments = dtypes[link.arguments[-1]], ", ".join(f"v{index}" for index in link.arguments)
@@ -114,8 +114,8 @@ def kernel(
         parameters=", ".join(f"a{index}" for index in range(len(inputs))),
         single="; ".join(loads[SINGLE]),
         column="; ".join(loads[COLUMN]),
-        body="; ".join([*loads[ROW], *loads[FULL], *_statements(list(dtypes), links, target)]),
+        body="; ".join([*loads[ROW], *loads[FULL], *statements(list(dtypes), links, target)]),
     )
     stored = [np.dtype(np.uint16) if dtype == np.float16 else dtype for dtype in (links[-1].dtype, *dtypes)]
     variant = hashlib.sha256(f"{source}{stored}".encode()).hexdigest()[:24]
-    return compile_source(source, "chain", _NAMES | RULES, variant, integers=3, output=stored[0], inputs=stored[1:])
+    return compile_source(source, "chain", NAMES, variant, integers=3, output=stored[0], inputs=stored[1:])

@@ -63,6 +63,20 @@ def reordered(function: Function) -> Function:
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)(function)
 
 
+def with_globals(body: Callable[..., Any], **names: Any) -> Callable[..., Any]:
+    """The same function, with other values behind these global names."""
+    function = FunctionType(body.__code__, body.__globals__ | names)
+    function.__annotations__ = body.__annotations__
+    return function
+
+
+def function_from(source: str, name: str, names: dict[str, Any]) -> Any:
+    """The function that generated source defines."""
+    namespace = {**names, "__name__": __name__}
+    exec(compile(source, __file__, "exec"), namespace)  # Numba only caches a function that names a real file.
+    return namespace[name]
+
+
 class Kernel:
     """A function of 1-D contiguous arrays and integers that runs without the GIL."""
 
@@ -78,9 +92,7 @@ class Kernel:
 
     def specialised(self, variant: str, **names: Any) -> "Kernel":
         """The same loop, with other functions behind these global names."""
-        body = FunctionType(self._body.__code__, self._body.__globals__ | names)
-        body.__annotations__ = self._body.__annotations__
-        return Kernel(body, variant)
+        return Kernel(with_globals(self._body, **names), variant)
 
     def compiled(self, *dtypes: np.dtype[Any]) -> Callable[..., Any]:
         """The machine code for `Inputs` and `Outputs` of these dtypes."""
@@ -92,7 +104,7 @@ class Kernel:
             )
             variant = "_".join([self._variant, *map(str, dtypes)])
             options = {"nogil": self._releases_gil, "no_cfunc_wrapper": True}
-            self._compiled[dtypes] = _compile(numba.njit, self._body, signature, variant, **options)
+            self._compiled[dtypes] = compile_cached(numba.njit, self._body, signature, variant, **options, **_OPTIONS)
         return self._compiled[dtypes]
 
     def __call__(self, *arguments: Any) -> Any:
@@ -109,17 +121,15 @@ class Step:
     """A C function whose first parameter is the tile's row count and whose result is a status."""
 
     def __init__(self, body: Callable[..., int]) -> None:
-        self._body = body
+        self.body = body
         self._compiled: dict[np.dtype[Any] | None, Any] = {}
         self.operands = list(inspect.signature(body).parameters)[1:]
 
     def address(self, dtype: np.dtype[Any] | None) -> int:
         """Where the machine code is, for `Values` of the given dtype."""
         if dtype not in self._compiled:
-            parameters = _parameter_types(
-                self._body, lambda element: types.CPointer(element or numba.from_dtype(dtype))
-            )
-            compiled = _compile(numba.cfunc, self._body, types.int64(*parameters), variant=str(dtype))
+            parameters = _parameter_types(self.body, lambda element: types.CPointer(element or numba.from_dtype(dtype)))
+            compiled = compile_cached(numba.cfunc, self.body, types.int64(*parameters), str(dtype), **_OPTIONS)
             self._compiled.setdefault(dtype, compiled)  # Another thread may be using its own copy already.
         return self._compiled[dtype].address
 
@@ -134,10 +144,16 @@ def compile_source(
     inputs: list[np.dtype[Any]],
 ) -> Callable[..., Any]:
     """A kernel from generated source, whose parameters are integers, an output and inputs. `variant` identifies it."""
-    namespace = {**names, "__name__": __name__}
-    exec(compile(source, __file__, "exec"), namespace)  # Numba only caches a function that names a real file.
     signature = (*[types.int64] * integers, _array_type(output, False), *(_array_type(dtype, True) for dtype in inputs))
-    return _compile(numba.njit, namespace[name], signature, variant, nogil=True, no_cfunc_wrapper=True)
+    return compile_cached(
+        numba.njit,
+        function_from(source, name, names),
+        signature,
+        variant,
+        nogil=True,
+        no_cfunc_wrapper=True,
+        **_OPTIONS,
+    )
 
 
 def _array_type(dtype: np.dtype[Any], readonly: bool) -> Any:
@@ -154,20 +170,20 @@ def _parameter_types(body: Callable[..., Any], container: Callable[[Any], Any]) 
     return tuple(types.int64 if kind is int else container(kind.__metadata__[0]) for kind in annotations)
 
 
-def _compile(jit: Any, body: Callable[..., Any], signature: Any, variant: str = "", **options: Any) -> Any:
+def compile_cached(jit: Any, body: Callable[..., Any], signature: Any, variant: str, **options: Any) -> Any:
     # Numba's cache can mix up two signatures of one function that processes compile at once, and it misses edits to
     # callees in other files. A name of its own for each signature and each state of the sources cures both.
     function = FunctionType(body.__code__, body.__globals__)
     function.__qualname__ = f"{body.__name__}_{variant}_{_build_digest()}"
     try:
-        return jit(signature, cache=True, **options, **_OPTIONS)(function)
+        return jit(signature, cache=True, **options)(function)
     except (RuntimeError, OSError):  # No cache folder is writable, or the disk is full.
-        return jit(signature, **options, **_OPTIONS)(function)
+        return jit(signature, **options)(function)
 
 
 @functools.cache
 def _build_digest() -> str:
     """Tells apart the kernel sources, and the compilers and processors that may share a home folder."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
     machine = f"{numba.__version__} {llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()}"
     return hashlib.sha256(b"".join([*sources, machine.encode()])).hexdigest()[:16]

@@ -3,7 +3,7 @@
 Every operand is a uint64: Numba makes a mix of uint64 and a plain integer signed, and the hash wrong.
 """
 
-from numpy import uint64
+from numpy import int64, uint64
 
 from numtensor.kernels.compiling import Bytes, UInt64, scalar
 from numtensor.kernels.intrinsics import load32, load64
@@ -30,7 +30,7 @@ def fingerprint(data: Bytes, start: int, length: int) -> UInt64:
         return _merge(head, load32(data, start + length - 4), _K2 + size + size)
     if length == 0:
         return _K2
-    front = uint64(data[start]) + (uint64(data[start + (length >> 1)]) << uint64(8))
+    front = uint64(data[start]) + (uint64(data[start + int64(size >> uint64(1))]) << uint64(8))
     back = size + (uint64(data[start + length - 1]) << uint64(2))
     return _mix(front * _K2 ^ back * _K0) * _K2
 
@@ -88,7 +88,7 @@ def _over_64_bytes(data: Bytes, start: int, length: int) -> UInt64:
     x, y, z = _LONG_X + load64(data, start), _LONG_Y, _mix(_LONG_Z_SEED) * _K2
     v0 = v1 = w0 = w1 = uint64(0)
     factor, boost = _K1, uint64(1)
-    whole_blocks = (length - 1) >> 6
+    whole_blocks = int64(uint64(length - 1) >> uint64(6))
     for block in range(whole_blocks + 1):
         at = start + 64 * block
         if block == whole_blocks:  # The last 64 bytes, which overlap the block before, are mixed harder.

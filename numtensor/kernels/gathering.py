@@ -45,11 +45,16 @@ def copy_runs(values: Inputs, starts: Inputs, targets: Inputs, lengths: Inputs, 
             out[uint64(target + j)] = values[uint64(source + j)]
 
 
+@scalar
+def counted(first: Any, step: Any, position: int) -> Any:
+    return type(step)(position) * step + first
+
+
 @Kernel
 def count_up(start_and_step: Inputs, out: Outputs, start: int, stop: int) -> None:
     first, step = start_and_step[0], start_and_step[1]
     for i in range(start, stop):
-        out[uint64(i)] = type(step)(i) * step + first
+        out[uint64(i)] = counted(first, step, i)
 
 
 @scalar

@@ -5,7 +5,7 @@ from numpy import int64, uint64
 from numtensor.kernels.codes import DONE, MISSING, NO_ROOM, UNKNOWN
 from numtensor.kernels.compiling import Bytes, Int64s, Step, Texts, UInt64s, Values
 from numtensor.kernels.fingerprint import fingerprint, fingerprint_cat
-from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, prefetch
+from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, add_to, prefetch
 from numtensor.kernels.rules import DECIMAL_BYTES, bucket_of, hash_bucket, write_decimal
 
 DECIMAL_WORDS = -(-DECIMAL_BYTES // 8)
@@ -64,15 +64,16 @@ def hash_texts(
 
 
 @Step
-def count_matches(rows: int, splits: Int64s, ids: Int64s, unmatched: Int64s, matched: Int64s) -> int:
-    """Count unknown values until the first known one. Threads may lose counts, which only delays a warning."""
-    if not matched[0]:
+def count_matches(rows: int, splits: Int64s, ids: Int64s, tally: Int64s) -> int:
+    """Count unknown values in `tally[0]`, until the first known one sets `tally[1]`."""
+    if not tally[1]:
         count = 0
         for i in range(splits[rows] - splits[0]):
             count += ids[i] == UNKNOWN
             if ids[i] >= 0:
-                matched[0] = 1
-        unmatched[0] += count
+                tally[1] = 1
+        if count:
+            add_to(tally, 0, count)
     return DONE
 
 

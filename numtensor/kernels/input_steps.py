@@ -34,7 +34,7 @@ def read_integers(
     first = splits[0]
     for i in range(splits[rows] - first):
         value = values[first + i]
-        numbers[i] = value
+        numbers[i] = int64(value)
         marks[i] = MISSING if (gaps and not valid[first + i]) or (marker and value == -1) else 0
     return DONE
 
@@ -113,7 +113,7 @@ def recall_ids(rows: int, splits: Int64s, codes: Values, known: Int64s, ids: Int
     """Dictionary-coded text. `known` holds MISSING, for code -1, and then the id of each word."""
     first = splits[0]
     for i in range(splits[rows] - first):
-        ids[i] = known[codes[first + i] + 1]
+        ids[i] = known[int64(codes[first + i]) + 1]
     return DONE
 
 

@@ -1,5 +1,6 @@
 """The few machine operations that Numba has no spelling for."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -57,10 +58,7 @@ _compile_as_one_load(load32, 32)
 
 
 def _copy_head(typing: Any, target: Any, target_start: Any, text: Any, length: Any) -> Any:
-    """Store the first 32 bytes of a text, padded with zeros. A length of MISSING counts as 0.
-
-    Like the C library's string functions, this loads a whole vector unless that would reach into another page.
-    """
+    """Like the C library's string functions, this loads a whole vector unless that would reach into another page."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector, start = ir.VectorType(_WORD, HEAD_BYTES // 8), arguments[2]
@@ -216,12 +214,43 @@ def _call_step(typing: Any, address: Any, rows: Any, operands: Any) -> Any:
     return types.int64(types.int64, types.int64, operands), generate
 
 
-copy_head = intrinsic(_copy_head)
-same_head = intrinsic(_same_head)
+def copy_head(target: Any, target_start: int, text: Bytes, length: int) -> None:
+    """Store the first 32 bytes of a text, padded with zeros. A length of MISSING counts as 0."""
+    for word in range(HEAD_BYTES // 8):
+        bits = np.uint64(0)
+        for byte in range(min(max(length, 0) - 8 * word, 8)):
+            bits |= np.uint64(text[8 * word + byte]) << np.uint64(8 * byte)
+        target[target_start + word] = bits
+
+
+def same_head(first: Any, first_start: int, second: Any, second_start: int) -> Any:
+    same = True
+    for word in range(HEAD_BYTES // 8):
+        same &= first[first_start + word] == second[second_start + word]
+    return same
+
+
+def prefetch(values: Any, index: Any) -> None:
+    """A hint, which only the CPU takes."""
+
+
+@scalar
+def add_to(totals: Any, index: int, amount: int) -> None:
+    """A GPU's many threads do this atomically. The CPU's few may lose an amount."""
+    totals[index] += amount
+
+
+# The CPU has quicker forms of these than their Python bodies, which serve everywhere else.
+PORTABLE = copy_head, same_head, prefetch
+_copy, _same, _fetch = map(intrinsic, (_copy_head, _same_head, _prefetch))
+_on_cpu = functools.partial(overload, target="cpu", inline="always", strict=False)
+_on_cpu(copy_head)(lambda a, b, c, d: lambda a, b, c, d: _copy(a, b, c, d))
+_on_cpu(same_head)(lambda a, b, c, d: lambda a, b, c, d: _same(a, b, c, d))
+_on_cpu(prefetch)(lambda a, b: lambda a, b: _fetch(a, b))
+
 copy_eight = intrinsic(_copy_eight)
 registers = intrinsic(_registers)
 add_lanes = intrinsic(prefer_literal=True)(_add_lanes)
-prefetch = intrinsic(_prefetch)
 interleave_loops = intrinsic(_interleave_loops)
 staging = intrinsic(_staging)
 stream = intrinsic(_stream)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numtensor.errors import ResourceExhaustedError
 from numtensor.kernels import threads
+from numtensor.kernels.gpu.array import DeviceArray
 
 INT64, FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 
@@ -27,13 +28,17 @@ def step_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return FLOAT32 if dtype == np.float16 else np.dtype(np.uint8) if dtype.kind == "b" else dtype
 
 
-def address_of(array: NDArray[Any]) -> int:
+def address_of(array: Any) -> int:
     """Where a C-contiguous array's data is. Three times quicker than `array.ctypes.data`."""
-    return pa.py_buffer(array).address
+    return array.address if type(array) is DeviceArray else pa.py_buffer(array).address
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], what: str = "The result", advice: str = "") -> NDArray[Any]:
+def allocate(
+    shape: tuple[int, ...], dtype: np.dtype[Any], what: str = "The result", advice: str = "", gpu: Any = None
+) -> NDArray[Any]:
     """An uninitialised array, or an error now: Linux would grant too much, and kill the process when it is used."""
+    if gpu is not None:
+        return gpu.empty(shape, dtype, what)
     size = math.prod(shape) * dtype.itemsize
     if size < _POOLED_BYTES:
         return np.empty(shape, dtype)
@@ -47,7 +52,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], what: str = "The resu
 
 def copy_of(array: NDArray[Any]) -> NDArray[Any]:
     """A C-contiguous copy. A large one starts on a cache line, so a table's rows span as few lines as they can."""
-    if array.nbytes < _POOLED_BYTES:
+    if array.nbytes < _POOLED_BYTES or hasattr(array, "gpu"):
         return array.copy()
     copy = allocate(array.shape, array.dtype)
     copy_into(copy, array)
@@ -61,7 +66,7 @@ def contiguous(array: NDArray[Any]) -> NDArray[Any]:
 
 def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
     """`target[...] = source` for equal shapes, on all threads if it is large."""
-    if target.nbytes < _THREADED_COPY_BYTES:
+    if target.nbytes < _THREADED_COPY_BYTES or hasattr(target, "gpu"):
         target[...] = source
         return
     axis = next((axis for axis, size in enumerate(target.shape) if size >= 8), 0)

@@ -43,7 +43,7 @@ def write_numbers(
 
 
 @scalar
-def _weight(weights: Floats, weighted: int, position: int) -> float32:
+def weight_at(weights: Floats, weighted: int, position: int) -> float32:
     """A missing weight counts as zero."""
     weight = weights[position] if weighted else float32(1)
     return float32(0) if math.isnan(weight) else weight
@@ -66,7 +66,7 @@ def write_counts(
     for row in range(rows):
         for i in range(splits[row] - first, splits[row + 1] - first):
             if uint64(ids[i]) < uint64(buckets):
-                out[row * stride + ids[i]] += _weight(weights, weighted, i)
+                out[row * stride + ids[i]] += weight_at(weights, weighted, i)
     return DONE
 
 
@@ -117,7 +117,7 @@ def weigh_embeddings(
     """For each id, where its embedding starts and what it is multiplied by, or -1 and 0; for each row, the divisor."""
     first, count, any_sign = splits[0], splits[rows] - splits[0], (combiner == SUM) | (keep_negative != 0)
     for i in range(count):
-        weight = _weight(weights, weighted, i)
+        weight = weight_at(weights, weighted, i)
         used = (uint64(ids[i]) < uint64(buckets)) & ((weight > 0) | any_sign)
         starts[i], factors[i] = ids[i] * dimension if used else -1, weight if used else 0
     whole = not weighted
@@ -136,7 +136,7 @@ def weigh_embeddings(
 
 
 @Step
-def divide_factors(rows: int, splits: Int64s, factors: Floats, divisors: Floats) -> int:
+def divide_factors(rows: int, splits: Int64s, divisors: Floats, factors: Floats) -> int:
     for row in range(rows):
         for i in range(splits[row] - splits[0], splits[row + 1] - splits[0]):
             factors[i] = factors[i] / divisors[row] if divisors[row] else 0
@@ -234,7 +234,7 @@ def append_ids(
         for i in range(splits[row] - first, splits[row + 1] - first):
             known = uint64(ids[i]) < uint64(buckets)
             columns[end] = offset + ids[i] * known
-            data[end] = _weight(weights, weighted, i) if known else 0
+            data[end] = weight_at(weights, weighted, i) if known else 0
             end += 1
         ends[row] = end
     return DONE

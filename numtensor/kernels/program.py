@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MOST_VALUES_IN_A_ROW = 1 << 26
 
-_SCRATCH = -1
+SCRATCH = -1
 _SPARE_WORDS = 8  # At the end of each buffer, for the last row split.
 _MULTI_VALUED_ROOM = 2048
 
@@ -36,7 +36,7 @@ class Operand(NamedTuple):
     per_row: int = 0
 
 
-POSITIONS = Operand(_SCRATCH)  # The row splits of anything with one value in each row.
+POSITIONS = Operand(SCRATCH)  # The row splits of anything with one value in each row.
 ROOM = Operand(offset=-_SPARE_WORDS, per_capacity=1)  # How many values fit in a buffer.
 
 Explain = Callable[[int, Any], Exception]
@@ -45,16 +45,18 @@ Explain = Callable[[int, Any], Exception]
 class Program:
     """Steps in order. Those that can run out of room come before those that write results."""
 
+    gpu: Any = None
+
     def __init__(self) -> None:
         self.multi_valued = False
         self._steps: list[tuple[bool, list[int], Explain | None]] = []
-        self._constants: list[NDArray[Any]] = []
+        self._constants: list[Any] = []
         self._buffers = 1
 
     def buffer(self, words: int = 1) -> Operand:
         """Scratch memory with `words` 8-byte words for each value of a tile."""
         first, self._buffers = self._buffers, self._buffers + words
-        return Operand(_SCRATCH, per_capacity=8 * first)
+        return Operand(SCRATCH, per_capacity=8 * first)
 
     def add(
         self,
@@ -102,9 +104,13 @@ class Program:
                 explain = self._steps[step][2]
                 assert explain is not None
                 raise explain(status - 1, context)
-            if room >= MOST_VALUES_IN_A_ROW:
-                raise ResourceExhaustedError(
-                    f"One row has more than {MOST_VALUES_IN_A_ROW:,} values or crossed combinations in a column. "
-                    "Shorten its lists, or cross fewer of them."
-                )
-            room = min(8 * room, MOST_VALUES_IN_A_ROW)
+            room = more_room(room)
+
+
+def more_room(room: int) -> int:
+    if room >= MOST_VALUES_IN_A_ROW:
+        raise ResourceExhaustedError(
+            f"One row has more than {MOST_VALUES_IN_A_ROW:,} values or crossed combinations in a column. "
+            "Shorten its lists, or cross fewer of them."
+        )
+    return min(8 * room, MOST_VALUES_IN_A_ROW)

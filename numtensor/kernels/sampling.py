@@ -58,9 +58,7 @@ def _distributions(real: Any, whole: Any, sine_terms: int) -> dict[str, Any]:
     return {f"{function.__name__}_{real.__name__}": function for function in (uniform, normal, truncated_normal)}
 
 
-_DISTRIBUTIONS = (
-    _distributions(float32, np.int32, 6) | _distributions(float64, int64, 11) | {"bits_uint64": random_bits}
-)
+DISTRIBUTIONS = _distributions(float32, np.int32, 6) | _distributions(float64, int64, 11) | {"bits_uint64": random_bits}
 
 
 @Kernel
@@ -78,4 +76,4 @@ def _fill(keys: Inputs, count: int, out: Outputs, start: int, stop: int) -> None
 
 @functools.cache
 def filler(name: str, dtype: np.dtype[Any]) -> Kernel:
-    return _fill.specialised(name, distribution=_DISTRIBUTIONS[f"{name}_{dtype.name}"])
+    return _fill.specialised(name, distribution=DISTRIBUTIONS[f"{name}_{dtype.name}"])

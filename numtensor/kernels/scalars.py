@@ -19,15 +19,56 @@ def _rules(**functions: Any) -> dict[str, Any]:
     return {name: scalar(function) for name, function in functions.items()}
 
 
+# CUDA lacks these ufuncs, and Python's own functions raise where they give NaN. `gpu/portable.py` has its forms.
+
+
+@scalar
+def floor(x: Number) -> Number:
+    return np.floor(x)
+
+
+@scalar
+def ceil(x: Number) -> Number:
+    return np.ceil(x)
+
+
+@scalar
+def rint(x: Number) -> Number:
+    return np.rint(x)
+
+
+@scalar
+def trunc(x: Number) -> Number:
+    return np.trunc(x)
+
+
+@scalar
+def sqrt(x: Number) -> Number:
+    return np.sqrt(x)
+
+
+ROUNDINGS = floor, ceil, rint, trunc
+
+
 @scalar
 def _narrow_floordiv(x: Number, y: Number) -> Number:
     """Float division is exact enough up to 32 bits, and unlike integer division it is vectorised."""
-    return np.int64(np.floor(float64(x) / float64(y if y else 1)))
+    return np.int64(floor(float64(x) / float64(y if y else 1)))
 
 
 @scalar
 def _negated(x: Number) -> Number:
     return np.int64(uint64(0) - uint64(x))
+
+
+@scalar
+def _power(x: Number, y: Number) -> Number:
+    """By squaring, in integers that wrap. Numba would go through floats for a large exponent."""
+    result, factor, rest = uint64(1), uint64(x), uint64(y)
+    while rest:
+        result *= factor if rest & uint64(1) else uint64(1)
+        factor, rest = factor * factor, rest >> uint64(1)
+    return result
 
 
 @scalar
@@ -53,7 +94,7 @@ RULES = _rules(
     abs_int64=lambda x: _negated(x) if x < 0 else x,
     divide=lambda x, y: x / y,
     divide_no_nan=lambda x, y: x / y if y != 0 else type(x)(0),
-    floordiv_float=lambda x, y: np.floor(x / y),
+    floordiv_float=lambda x, y: floor(x / y),
     floordiv_integer=lambda x, y: x // y,
     floordiv_int64=lambda x, y: _negated(x) if y == -1 else x // y,  # Numba would give 0 where NumPy wraps.
     floordiv_int32=lambda x, y: _narrow_floordiv(x, y),
@@ -62,7 +103,9 @@ RULES = _rules(
     refuses_floordiv_integer=lambda x, y: y == 0,
     refuses_floormod_integer=lambda x, y: y == 0,
     pow=lambda x, y: x**y,
-    atan2=lambda y, x: math.atan2(y, x),
+    pow_integer=lambda x, y: _power(x, y),
+    refuses_pow_integer=lambda x, y: y < 0,
+    atan2=lambda y, x: np.arctan2(y, x),
     maximum=lambda x, y: _larger(x, y),
     minimum=lambda x, y: _smaller(x, y),
     clip_by_value=lambda x, low, high: _larger(_smaller(x, high), low),
@@ -81,22 +124,23 @@ RULES = _rules(
     abs=lambda x: abs(x),
     sign=lambda x: type(x)(1) if x > 0 else type(x)(-1) if x < 0 else x,
     square=lambda x: x * x,
-    sqrt=lambda x: math.sqrt(x),
-    rsqrt=lambda x: type(x)(1) / math.sqrt(x),
-    floor=lambda x: np.floor(x),
-    ceil=lambda x: np.ceil(x),
-    rint=lambda x: np.rint(x),
+    sqrt=lambda x: sqrt(x),
+    rsqrt=lambda x: type(x)(1) / sqrt(x),
+    floor=lambda x: floor(x),
+    ceil=lambda x: ceil(x),
+    rint=lambda x: rint(x),
+    trunc=lambda x: trunc(x),
     is_nan=lambda x: x != x,
     is_inf=lambda x: abs(x) == math.inf,
     is_finite=lambda x: abs(x) < math.inf,
-    sin=lambda x: math.sin(x),
-    cos=lambda x: math.cos(x),
-    tan=lambda x: math.tan(x),
-    asin=lambda x: math.asin(x),
-    acos=lambda x: math.acos(x),
-    atan=lambda x: math.atan(x),
-    sinh=lambda x: math.sinh(x),
-    cosh=lambda x: math.cosh(x),
+    sin=lambda x: np.sin(x),
+    cos=lambda x: np.cos(x),
+    tan=lambda x: np.tan(x),
+    asin=lambda x: np.arcsin(x),
+    acos=lambda x: np.arccos(x),
+    atan=lambda x: np.arctan(x),
+    sinh=lambda x: np.sinh(x),
+    cosh=lambda x: np.cosh(x),
     cast=lambda x: x,
 )
 
@@ -104,13 +148,13 @@ RULES = _rules(
 @scalar
 def is_outside(x: Number, low: float, beyond: float) -> bool:
     """Whether a float has no value in an integer range. Both ends are powers of two or 0, so every float holds them."""
-    return not ((np.trunc(x) >= type(x)(low)) & (x < type(x)(beyond)))
+    return not ((trunc(x) >= type(x)(low)) & (x < type(x)(beyond)))
 
 
 @scalar
 def from_half(bits: Number) -> Number:
     """The float32 for the bits of a float16, which Numba lacks on the CPU."""
-    moved = uint32((bits & 0x7FFF) << 13)
+    moved = uint32((uint32(bits) & 0x7FFF) << 13)
     size = uint32(moved | 0x7F800000).view(float32) if moved >= 0x0F800000 else moved.view(float32) * float32(2.0**112)
     return -size if bits & 0x8000 else size
 

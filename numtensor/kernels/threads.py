@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from numtensor import config
+from numtensor import settings
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -41,7 +41,7 @@ def in_parts(function: Callable[[int, int], Result], rows: int, nanoseconds: flo
     """Call `function(start, stop)` on ranges that cover `rows` rows, which take about `nanoseconds` in all."""
     if not worth_splitting(nanoseconds):
         return [function(0, rows)]
-    tasks = min(nanoseconds // _TASK_NANOSECONDS, config.get_num_threads() * _TASKS_PER_THREAD)
+    tasks = min(nanoseconds // _TASK_NANOSECONDS, settings.get_num_threads() * _TASKS_PER_THREAD)
     size = max(1, -(-rows // int(max(1, tasks, nanoseconds // _LONGEST_TASK_NANOSECONDS))))
     return parallel_map(lambda start: function(start, min(start + size, rows)), range(0, rows, size))
 
@@ -51,7 +51,7 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
 
     The error of the earliest failed task is raised, as in a loop. Calls from inside a task run serially.
     """
-    helpers = min(config.get_num_threads(), len(tasks)) - 1
+    helpers = min(settings.get_num_threads(), len(tasks)) - 1
     if helpers < 1 or getattr(_state, "working", False):
         return [function(task) for task in tasks]
 

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from numtensor import config, kernels
+from numtensor import kernels, settings
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.features import Feature, storage_of
 from numtensor.feature_column.lowering import Lowering
 from numtensor.kernels import threads
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.kernels.memory import FLOAT32, address_of, allocate
 from numtensor.kernels.program import POSITIONS, Operand
 from numtensor.layers.encoder import Encoder
 from numtensor.tensor.frames import unwrap_column
-from numtensor.tensor.storage import Array, Sparse, slice_rows
+from numtensor.tensor.recording import current
+from numtensor.tensor.storage import Array, Sparse, gpu_of, slice_rows
 from numtensor.tensor.tensor import Stored
 
 SLAB_ROWS = 1 << 15
@@ -28,12 +30,14 @@ def encode_dense(encoder: Encoder, batch: Any) -> Array:
     if _is_long(values[0]):
         values = list(map(_sliceable, encoder.keys, values))
         sliceable = all(value.shape and not isinstance(value, Sparse) for value in values)
-        if sliceable and any(isinstance(value, _Unconverted) for value in values):
+        on_cpu = not OPENED or not (any(map(gpu_of, values)) or (current.scope and current.scope.gpu))
+        if sliceable and on_cpu and any(isinstance(value, _Unconverted) for value in values):
             return _encode_in_slabs(encoder, values, width)
         values = [value.array if isinstance(value, _Unconverted) else value for value in values]
     features = encoder.read(values)
-    out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE)
-    encoder.run(_write, features, (-id(out), 0, 0))
+    gpu = encoder.place(batch, features) if OPENED else None
+    out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE, gpu)
+    encoder.run(_write, features, (-id(out) if gpu is None else address_of(out), 0, 0), gpu)
     encoder.warn_of_vocabularies(features)
     return out
 
@@ -84,7 +88,7 @@ def _encode_in_slabs(encoder: Encoder, values: list[Any], width: int) -> Array:
     encoder.check_rows([value.shape[0] for value in values])
     rows = values[0].shape[0]
     out = allocate((rows, width), FLOAT32, "The output", _ADVICE)
-    size = max(SLAB_ROWS, rows // (32 * config.get_num_threads()))
+    size = max(SLAB_ROWS, rows // (32 * settings.get_num_threads()))
 
     def encode(start: int) -> list[Feature]:
         stop = min(start + size, rows)

@@ -7,9 +7,12 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.lowering import Lowering, UnfitInputError
+from numtensor.kernels.memory import address_of
 from numtensor.kernels.program import Program
 from numtensor.layers.vocabulary_watch import VocabularyWatch
-from numtensor.tensor.storage import Array
+from numtensor.tensor.placement import common_device
+from numtensor.tensor.storage import Array, gpu_of
+from numtensor.tensor.tensor import Stored
 from numtensor.tensor.variable import Variable
 
 _MOST_PROGRAMS = 128
@@ -61,6 +64,13 @@ class Encoder:
         self.check_rows([feature.rows for feature in features])
         return features
 
+    def place(self, batch: Any, features: list[Feature]) -> Any:
+        """Choose the device, and bring there the features that came from no tensor. Call it if any GPU is open."""
+        tensors = [value._data for key in self.batch_keys if isinstance(value := fetch(batch, key), Stored)]
+        gpu = common_device("The layer", [*tensors, *(own.values for own in features if gpu_of(own.values))])
+        features[:] = [feature.on(gpu) for feature in features]
+        return gpu
+
     def check_rows(self, rows: list[int]) -> None:
         if rows.count(rows[0]) != len(rows):
             key, count = next((key, count) for key, count in zip(self.keys, rows, strict=True) if count != rows[0])
@@ -68,34 +78,34 @@ class Encoder:
                 f"Column {key!r} has {count} rows, but column {self.keys[0]!r} has {rows[0]}. All must be equally long."
             )
 
-    def run(self, write: Writer, features: list[Feature], outputs: tuple[int, int, int]) -> None:
+    def run(self, write: Writer, features: list[Feature], outputs: tuple[int, int, int], gpu: Any = None) -> None:
         """Fill the outputs at these addresses."""
         if not features[0].rows:
             return
-        lowered = self._programs.get((write, *[feature.layout for feature in features]))
+        lowered = self._programs.get((write, gpu, *[feature.layout for feature in features]))
         if new := lowered is None:
-            lowered, features = self._lower(write, features)
+            lowered, features = self._lower(write, features, gpu)
         assert lowered is not None
         late = [get(features) for get in lowered.late]
         bound = [0, *outputs]
         for feature in features:
             bound += feature.words
-        bound += [-id(array) for array in late]
+        bound += [-id(array) for array in late] if gpu is None else map(address_of, late)
         lowered.program.run(bound, features[0].rows, features)
         if new and self._fix_key_kinds(lowered.key_kinds, features):
             kept = self._programs if len(self._programs) < _MOST_PROGRAMS else {}
-            self._programs = {**kept, (write, *[feature.layout for feature in features]): lowered}
+            self._programs = {**kept, (write, gpu, *[feature.layout for feature in features]): lowered}
 
     def warn_of_vocabularies(self, features: list[Feature]) -> None:
         """Call once a batch is done, with the features of all or part of it."""
         if self._watching:
             self._watching = [watch for watch in self._watching if watch.check(features)]
 
-    def _lower(self, write: Writer, features: list[Feature]) -> tuple[_Lowered, list[Feature]]:
+    def _lower(self, write: Writer, features: list[Feature], gpu: Any) -> tuple[_Lowered, list[Feature]]:
         """An input that cannot be read as it is may offer a replacement, as one of only gaps does."""
         features, replaced = list(features), set()
-        while (layouts := (write, *[feature.layout for feature in features])) not in self._programs:
-            lowering = Lowering(self.inputs, features, self)
+        while (layouts := (write, gpu, *[feature.layout for feature in features])) not in self._programs:
+            lowering = Lowering(self.inputs, features, self, gpu)
             try:
                 lowering.program.finish(write(lowering, self.columns))
                 return _Lowered(lowering.program, lowering.late, lowering.key_kinds), features
@@ -103,7 +113,7 @@ class Encoder:
                 index = error.source.index
                 if error.replacement is None or (index, error.replacement.layout) in replaced:
                     raise
-                features[index] = error.replacement
+                features[index] = error.replacement.on(gpu)
                 replaced.add((index, error.replacement.layout))
         return self._programs[layouts], features
 

@@ -12,9 +12,11 @@ from numtensor.kernels.memory import copy_of
 from numtensor.layers.dense_output import encode_dense
 from numtensor.layers.encoder import Encoder
 from numtensor.layers.sparse_output import embedding_factors
+from numtensor.ops.callbacks import ITEM, SEVERAL
 from numtensor.tensor import dtypes
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.op import Effect, Op, apply
+from numtensor.tensor.placement import is_unplaced, unplaced
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.storage import map_arrays
 from numtensor.tensor.symbol import Abstract
@@ -23,11 +25,17 @@ from numtensor.tensor.tensor import Stored, Tensor
 
 def input_tensor(batch: Any, key: str) -> Any:
     value = fetch(batch, key)
-    return ops.identity(value) if isinstance(value, Stored) else wrap(map_arrays(storage_of(key, value), copy_of))
+    return (
+        ops.identity(value)
+        if isinstance(value, Stored)
+        else wrap(unplaced(map_arrays(storage_of(key, value), copy_of)))
+    )
 
 
 def _batch(encoder: Encoder, inputs: Any) -> dict[str, Any]:
-    return dict(zip(encoder.batch_keys, map(wrap, inputs), strict=False))
+    return {
+        key: data if is_unplaced(data) else wrap(data) for key, data in zip(encoder.batch_keys, inputs, strict=False)
+    }
 
 
 def _infer(*inputs: Any, encoder: Encoder) -> Abstract:
@@ -56,8 +64,9 @@ def _gradient(index: int, g: Tensor, y: Tensor, *inputs: Any, encoder: Encoder) 
 
 
 def _table_gradient(column: EmbeddingColumn, factors: Any, g: Tensor, table: Tensor) -> IndexedSlices:
-    rows, ids = ops.unstack(factors.indices, 2, axis=1)
-    values = ops.gather(g, rows) * factors.values[:, None]
+    kinds = [Abstract((None,), dtype) for dtype in (np.int64, np.int64, np.float32)]
+    rows, ids, shares = (apply(ITEM, factors, position=place, kind=kind) for place, kind in enumerate(kinds))
+    values = ops.gather(g, rows) * shares[:, None]
     if column.max_norm is not None:  # A vector that is scaled down cannot grow along itself.
         vectors = ops.gather(table, ids)
         squares = ops.reduce_sum(vectors * vectors, 1, keepdims=True)
@@ -78,7 +87,7 @@ _ENCODE = Op(
 _FACTORS = Op(
     "embedding_factors",
     lambda *inputs, encoder, column: embedding_factors(encoder, _batch(encoder, inputs), column),
-    lambda *inputs, encoder, column: Abstract((None, None), np.float32, sparse=True),
+    lambda *inputs, encoder, column: SEVERAL,
     effect=Effect.READS,
 )
 

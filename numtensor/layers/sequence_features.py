@@ -11,7 +11,7 @@ from numtensor.feature_column.sequence import SequenceNumericColumn
 from numtensor.layers.encoding_op import input_tensor
 from numtensor.layers.feature_layer import FeatureLayer
 from numtensor.ops.callbacks import ITEM, SEVERAL
-from numtensor.tensor.op import Op, apply
+from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
     Array,
@@ -70,7 +70,7 @@ def _all_steps(*inputs: Any, forms: tuple[tuple[str, int, float], ...]) -> tuple
     return lengths, np.array(max(room for _, _, room in found), np.int64), *(steps for steps, _, _ in found)
 
 
-_STEPS = Op("sequence_steps", _all_steps, lambda *_, **__: SEVERAL)
+_STEPS = Op("sequence_steps", _all_steps, lambda *_, **__: SEVERAL, devices=Devices.CPU)
 
 
 def _steps(data: Any, key: str, width: int, padding: float) -> Steps:

@@ -10,11 +10,12 @@ from numtensor import kernels
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.dense import EmbeddingColumn
 from numtensor.feature_column.lowering import Lowering
+from numtensor.kernels.gpu.array import OPENED, on_device, on_host, refuse_on_gpu
 from numtensor.kernels.memory import FLOAT32, INT64, address_of, allocate
 from numtensor.kernels.program import POSITIONS, Operand
 from numtensor.layers.encoder import Encoder
 from numtensor.tensor.recording import refuse_tracing
-from numtensor.tensor.storage import Array, Sparse, row_ids, splits_of
+from numtensor.tensor.storage import Array, gpu_of, row_ids, splits_of
 
 _INT32 = np.dtype(np.int32)
 _PER_ROW, _COLUMNS, _DATA = Operand(1, per_row=8), Operand(2), Operand(3)
@@ -35,29 +36,34 @@ def encode_sparse(encoder: Encoder, batch: Any) -> Any:
     return result
 
 
-def embedding_factors(encoder: Encoder, batch: Any, name: str) -> Sparse:
-    """For an embedding column, what each row's output takes of each row of the table, before any `max_norm`."""
+def embedding_factors(encoder: Encoder, batch: Any, name: str) -> tuple[Array, Array, Array]:
+    """For an embedding column: rows, ids, and what the row's output takes of the id's vector before any `max_norm`."""
     column: Any = next(column for column in encoder.columns if column.name == name)
     buckets = column.categorical_column.num_buckets
     factors, ids, splits = _entries(encoder, batch, column, buckets)
     used = np.flatnonzero(factors)
-    rows = row_ids(splits)
-    return Sparse(np.column_stack([rows[used], ids[used]]), factors[used], (len(splits) - 1, buckets))
+    return on_device(row_ids(splits), gpu_of(used))[used], ids[used].astype(INT64), factors[used]
 
 
 def _entries(encoder: Encoder, batch: Any, embedding: EmbeddingColumn | None, width: int) -> tuple[Array, Array, Array]:
     """Count each row's entries, then fill them in: those of the whole output, or the factors of one `embedding`."""
     features = encoder.read(encoder.fetch(batch))
+    gpu = encoder.place(batch, features) if OPENED else None
+    if gpu is not None and embedding is None:
+        refuse_on_gpu("DenseFeatures.sparse")
     usual = 1 if embedding else sum(column.width if column.counted is None else 1 for column in encoder.columns)
     counts = np.full(features[0].rows, usual, np.int64)
     if any(feature.layout[-1] not in ((), (1,)) for feature in features):
-        encoder.run(_CountFurther(embedding), features, (address_of(counts), 0, 0))
-    splits = splits_of(counts)
+        counts = on_device(counts, gpu)
+        encoder.run(_CountFurther(embedding), features, (address_of(counts), 0, 0), gpu)
+    splits = splits_of(on_host(counts))
     entries = int(splits[-1])
     index_type = _INT32 if max(width, entries) < 2**31 else INT64
-    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.") for t in (index_type, FLOAT32))
-    ends = splits[:-1].copy()
-    encoder.run(_Append(embedding, index_type), features, (address_of(ends), address_of(columns), address_of(data)))
+    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.", gpu) for t in (index_type, FLOAT32))
+    ends = on_device(splits[:-1].copy(), gpu)
+    encoder.run(
+        _Append(embedding, index_type), features, (address_of(ends), address_of(columns), address_of(data)), gpu
+    )
     encoder.warn_of_vocabularies(features)
     return data, columns, splits
 

@@ -15,6 +15,7 @@ from numtensor.ops import (
     shapes,
     sparse,
     strings,
+    transfers,
     variables,
 )
 from numtensor.ops.arithmetic import *

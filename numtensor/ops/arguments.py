@@ -8,11 +8,13 @@ import numpy as np
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.tensor import dtypes, recording
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.convert import convert_to_tensor, plain_numbers
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import operator
+from numtensor.tensor.placement import unplaced
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.sparse import SparseTensor
 from numtensor.tensor.storage import read_only
@@ -34,7 +36,14 @@ def operand(value: Any, dtype: DType | None = None) -> Tensor:
     if isinstance(value, RaggedTensor | SparseTensor):
         way = ".to_tensor()" if isinstance(value, RaggedTensor) else "nt.sparse.to_dense"
         raise DTypeError(f"This op takes dense values, not a {type(value).__name__}. Convert it with {way}.")
-    return convert_to_tensor(value, dtype)
+    return _converted(value, dtype)
+
+
+def _converted(value: Any, dtype: DType | None, hint: DType | None = None) -> Tensor:
+    tensor = convert_to_tensor(value, dtype, hint)
+    if OPENED and not isinstance(value, Stored) and not isinstance(tensor._data, Symbol):
+        unplaced(tensor._data)
+    return tensor
 
 
 def borrowed(value: Any, dtype: DType | None = None) -> Any:
@@ -42,7 +51,7 @@ def borrowed(value: Any, dtype: DType | None = None) -> Any:
     if type(value) is np.ndarray and value.size >= LARGE and not recording.recorders:
         own = dtypes.BY_NUMPY.get(value.dtype, dtypes.string)
         if own is not dtypes.string and (dtype is None or dtype is own):
-            return Tensor(read_only(value))
+            return Tensor(unplaced(read_only(value)))
     if type(value) is RaggedTensor:
         if dtype is not None and value.dtype is not dtype:
             raise DTypeError(f"Expected {dtype.name} but got a ragged tensor of {value.dtype.name}. Use nt.cast.")
@@ -70,7 +79,7 @@ def integers(name: str, value: Any) -> Tensor:
     if type(value) is Tensor:
         tensor = value
     else:
-        tensor = convert_to_tensor(value, dtype_hint=dtypes.int32 if isinstance(value, list | tuple) else None)
+        tensor = _converted(value, None, dtypes.int32 if isinstance(value, list | tuple) else None)
     if not tensor.dtype.is_integer:
         raise DTypeError(f"{name} must be integers; got {tensor.dtype.name}. Convert them with nt.cast.")
     return tensor

@@ -9,7 +9,7 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.ops.arguments import borrowed, operand
 from numtensor.tensor import dtypes
 from numtensor.tensor.nest import flatten
-from numtensor.tensor.op import Effect, Op, apply
+from numtensor.tensor.op import Devices, Effect, Op, apply
 from numtensor.tensor.ragged import RaggedTensor, wrap
 from numtensor.tensor.recording import current, refuse_tracing
 from numtensor.tensor.spec import RaggedTensorSpec, Spec, TensorSpec, conformed
@@ -19,7 +19,9 @@ from numtensor.tensor.tensor import Stored
 __all__ = ["cond", "map_fn", "numpy_function", "print", "py_function", "while_loop"]
 
 # An op with several results gives them as a tuple, from which this picks one.
-ITEM = Op("item", lambda results, position, kind: results[position], lambda results, position, kind: kind)
+ITEM = Op(
+    "item", lambda results, position, kind: results[position], lambda results, position, kind: kind, devices=Devices.ANY
+)
 SEVERAL = Abstract((), bool)
 
 

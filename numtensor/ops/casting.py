@@ -6,6 +6,8 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.gpu.array import OPENED
+from numtensor.kernels.memory import copy_of
 from numtensor.ops.arguments import borrowed, operand
 from numtensor.ops.elementwise import Elementwise
 from numtensor.tensor import dtypes, recording
@@ -13,6 +15,7 @@ from numtensor.tensor.convert import borrowed_storage, fits_integer, holds_tenso
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.op import apply
 from numtensor.tensor.operators import operator
+from numtensor.tensor.placement import in_scope
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.sparse import SparseTensor
 from numtensor.tensor.storage import Array, map_arrays
@@ -37,9 +40,9 @@ CAST = Elementwise("cast", _cast, "biuf", lambda g, y, x: cast(g, x.dtype), resu
 
 def _unrounded(x: Any) -> Any:
     """Python's numbers at their full 64 bits."""
-    if isinstance(x, Stored | np.ndarray) or (recording.recorders and holds_tensors(x)):
+    if isinstance(x, Stored | np.ndarray) or ((recording.recorders or OPENED) and holds_tensors(x)):
         return borrowed(x)
-    return wrap(map_arrays(borrowed_storage(x), np.array))
+    return wrap(in_scope(map_arrays(borrowed_storage(x), copy_of)))
 
 
 @operator

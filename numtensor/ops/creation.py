@@ -8,7 +8,9 @@ import numpy as np
 from numtensor import kernels, ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk, threads
+from numtensor.kernels import gpu as backend
 from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.gpu.array import on_device, on_host
 from numtensor.kernels.memory import allocate
 from numtensor.ops.arguments import (
     Size,
@@ -25,7 +27,8 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
-from numtensor.tensor.storage import Array, Dense, Masked, Ragged, map_arrays, read_only, splits_of, to_array
+from numtensor.tensor.placement import follows_inputs
+from numtensor.tensor.storage import Array, Dense, Masked, Ragged, gpu_of, map_arrays, read_only, splits_of, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -69,6 +72,7 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Te
     return broadcast_to(Tensor(_scalar(1, dtypes.as_dtype(dtype))), shape)
 
 
+@follows_inputs
 def _like(make: Any, value: Any, dtype: Any) -> Any:
     return ops.ragged.map_flat_values(
         lambda x: make(sizes(x := operand(x)), x.dtype if dtype is None else dtype), value
@@ -97,13 +101,20 @@ def _lengths(start: Array, limit: Array, delta: Array) -> Array:
     return np.asarray(lengths, np.int64)
 
 
+def _numbers_on_host(data: Dense) -> Array:
+    return on_host(to_array(data))
+
+
 def _range(*bounds: Dense) -> Array:
-    start, limit, delta = map(to_array, bounds)
+    start, limit, delta = map(_numbers_on_host, bounds)
     first, last, step = start.item(), limit.item(), delta.item()
     if step and (last < first if step > 0 else last > first):
         raise InvalidArgumentError(f"Steps of {step} do not lead from {first} to {last}.")
     count = -((first - last) // step) if step and start.dtype.kind in "iu" else int(_lengths(start, limit, delta))
     ends = np.array([start, delta], np.float64 if start.dtype.kind == "f" else start.dtype)
+    if gpu := gpu_of(bounds[0]):
+        wide: Any = backend.sequences.count_up(gpu, ends.astype(f"{ends.dtype.kind}8"), count)
+        return wide.astype(start.dtype, copy=False)
     if count < LARGE or start.dtype == np.float16:
         return (np.arange(count).astype(ends.dtype) * ends[1] + ends[0]).astype(start.dtype, copy=False)
     out = allocate((count,), start.dtype)
@@ -113,15 +124,16 @@ def _range(*bounds: Dense) -> Array:
 
 def ranges(*bounds: Dense) -> Ragged:
     """A range for each start, limit and delta. One that would lead the wrong way is empty."""
-    start, limit, delta = np.broadcast_arrays(*(np.atleast_1d(to_array(bound)) for bound in bounds))
+    start, limit, delta = np.broadcast_arrays(*(np.atleast_1d(_numbers_on_host(bound)) for bound in bounds))
     lengths = np.maximum(_lengths(start, limit, delta), 0)
     steps = bulk.run_positions(np.zeros_like(lengths), lengths)
     steps = steps if start.dtype.kind == "f" else steps.astype(start.dtype)
+    start, delta = (on_device(numbers, gpu_of(bounds[0])) for numbers in (start, delta))
     return Ragged((start.repeat(lengths) + steps * delta.repeat(lengths)).astype(start.dtype), splits_of(lengths))
 
 
 def _batch_range(*bounds: Dense) -> Any:
-    start, limit, delta = map(to_array, bounds)
+    start, limit, delta = map(_numbers_on_host, bounds)
     return NotImplemented if np.where(delta > 0, limit < start, limit > start).any() else ranges(*bounds)
 
 
@@ -148,6 +160,7 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
     return apply(_RANGE, *bounds)
 
 
+@follows_inputs
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included, along a new `axis`."""
     first, last = of_one_dtype((start, stop))
@@ -187,6 +200,7 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = None) -> list[
     ]
 
 
+@follows_inputs
 def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None) -> Tensor:
     """For each length, that many true values and then false ones up to `maxlen`, by default the largest length."""
     ends = ops.cast(integers("lengths", lengths), dtypes.int64)
@@ -199,6 +213,10 @@ def _one_hot(indices: Dense, depth: int, dtype: DType) -> Array:
         ids = np.where(indices.valid, indices.values.astype(np.int64), -1)
     else:
         ids = to_array(indices)
+    if gpu := gpu_of(ids):
+        return (ids.astype(np.int64)[..., None] == backend.sequences.count_up(gpu, np.array([0, 1]), depth)).astype(
+            dtype.dtype
+        )
     ids = ids.reshape(-1).astype(np.int64, copy=False)
     out = allocate((len(ids), depth), dtype.dtype)
 

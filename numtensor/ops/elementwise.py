@@ -10,7 +10,9 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError
+from numtensor.kernels import gpu as backend
 from numtensor.kernels.broadcasting import LARGE, Link, run_chain, run_numpy
+from numtensor.kernels.gpu.array import ARRAYS, DeviceArray, on_host, refuse_on_gpu
 from numtensor.ops import batching
 from numtensor.ops.arguments import borrowed, broadcast_shape, of_one_dtype, operand
 from numtensor.tensor.convert import plain_numbers
@@ -19,7 +21,7 @@ from numtensor.tensor.op import QUIET, Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.recording import recorders
-from numtensor.tensor.storage import Array, Dense, Masked, missing_mask, with_gaps
+from numtensor.tensor.storage import Array, Dense, Masked, gpu_of, missing_mask, with_gaps
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
@@ -90,13 +92,19 @@ class Elementwise(Op):
             return np.asarray(self.numpy(*inputs, **attributes))
         dtypes = [data.dtype for data in inputs]
         dtype = self.result_dtype(dtypes, **attributes)
-        if not all(type(data) is np.ndarray for data in inputs):
+        if not all(type(data) in ARRAYS for data in inputs):
             return self._with_gaps_or_text(inputs, attributes)
+        links = (Link(self.name, tuple(range(len(inputs))), dtype),)
+        if DeviceArray in map(type, inputs):
+            result: Any = backend.elementwise.run_chain(links, inputs)
+            if result is None:
+                self.numpy(*map(on_host, inputs), **attributes)  # It raises, in the CPU's words.
+            return result
         broadcast = np.broadcast(*inputs)
         if broadcast.size < LARGE:
             return np.asarray(self.numpy(*inputs, **attributes))
         if self.large is Large.KERNEL and self.has_kernel(dtypes, dtype):
-            out = run_chain((Link(self.name, tuple(range(len(inputs))), dtype),), inputs, broadcast.shape)
+            out = run_chain(links, inputs, broadcast.shape)
             if out is not None:
                 return out
         return run_numpy(
@@ -106,6 +114,8 @@ class Elementwise(Op):
     def _with_gaps_or_text(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Dense:
         if isinstance(inputs[0], Strings):
             assert self._text is not None
+            if any(map(gpu_of, inputs)):
+                refuse_on_gpu(f"{self.name} of strings")
             return self._text(*inputs, **attributes)
         # Gaps become 1, which no op refuses.
         filled = [np.where(d.valid, d.values, d.dtype.type(1)) if isinstance(d, Masked) else d for d in inputs]
@@ -188,6 +198,10 @@ def _evaluate_chain(*inputs: Any, members: tuple[Member, ...]) -> Dense:
             out = run_chain(tuple(member.link for member in members), inputs, shape)
             if out is not None:
                 return out
+    elif DeviceArray in map(type, inputs) and all(type(data) in ARRAYS for data in inputs):
+        result: Any = backend.elementwise.run_chain(tuple(member.link for member in members), inputs)
+        if result is not None:
+            return result
     values: list[Array] = list(inputs)
     for op, attributes, link in members:
         values.append(op.evaluate(*[values[index] for index in link.arguments], **attributes))

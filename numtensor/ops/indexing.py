@@ -9,6 +9,7 @@ import numpy as np
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk
+from numtensor.kernels.gpu.array import on_host
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
     Shape,
@@ -28,6 +29,7 @@ from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
+from numtensor.tensor.placement import follows_inputs
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import Array, Dense, Ragged, rearranged, reshaped, splits_of, to_array
 from numtensor.tensor.symbol import Abstract
@@ -147,8 +149,7 @@ def _gather(table: Dense, indices: Dense, axis: int, batch_dims: int) -> Dense:
         return rearranged(table, lambda array: bulk.take(array, positions, axis))
     shape, rows = _infer_gather(table, indices, axis, batch_dims).shape, table.shape[axis]
     outer, between = math.prod(table.shape[:batch_dims]), math.prod(table.shape[batch_dims:axis])
-    if ((positions < 0) | (positions >= rows)).any():
-        bulk.take(np.empty(rows, bool), positions)
+    bulk.check_indices(positions, rows)
     flat = positions.reshape(outer, 1, math.prod(positions.shape[batch_dims:])).astype(np.int64)
     flat = flat + rows * np.arange(outer * between).reshape(outer, between, 1)
     return reshaped(_gather(reshaped(table, (outer * between * rows, *table.shape[axis + 1 :])), flat, 0, 0), shape)
@@ -213,9 +214,11 @@ def gather(
 
 def _flat_positions(coordinates: Dense, shape: Shape) -> Array:
     places = to_array(coordinates).astype(np.int64, copy=False)
-    if (outside := (places < 0) | (places >= shape)).any():
-        raise InvalidArgumentError(f"Index {places[outside.any(axis=-1)][0].tolist()} is outside the shape {shape}.")
-    return np.asarray(places @ np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64))
+    if (outside := (places < 0) | (places >= np.array(shape, np.int64))).any():
+        first = on_host(places)[on_host(outside).any(axis=-1)][0]
+        raise InvalidArgumentError(f"Index {first.tolist()} is outside the shape {shape}.")
+    steps = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+    return bulk.fold("add", places * steps, (places.ndim - 1,), np.zeros((), np.int64))
 
 
 _FLAT_POSITIONS = Op(
@@ -232,6 +235,7 @@ def flattened(indices: Any, shape: Shape) -> tuple[Tensor, Shape]:
     return apply(_FLAT_POSITIONS, coordinates, shape=shape[:depth]), (math.prod(shape[:depth]), *shape[depth:])
 
 
+@follows_inputs
 def gather_nd(params: Any, indices: Any, batch_dims: int = 0, name: str | None = None) -> Tensor:
     """The slices of `params` at the coordinates on the last axis of `indices`."""
     table = operand(params)
@@ -240,6 +244,7 @@ def gather_nd(params: Any, indices: Any, batch_dims: int = 0, name: str | None =
     return gather(reshape(table, own[:batch_dims] + shape), positions, batch_dims=batch_dims)
 
 
+@follows_inputs
 def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) -> Tensor:
     """Zeros of `shape`, with `updates` added at the coordinates on the last axis of `indices`."""
     shape = sizes_argument("shape", shape)
@@ -247,12 +252,14 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) 
     return reshape(ops.unsorted_segment_sum(updates, positions, flat[0]), shape)
 
 
+@follows_inputs
 def tensor_scatter_nd_add(tensor: Any, indices: Any, updates: Any, name: str | None = None) -> Tensor:
     """`tensor` with `updates` added at the coordinates in `indices`."""
     x = operand(tensor)
     return x + scatter_nd(indices, operand(updates, x.dtype), sizes(x))
 
 
+@follows_inputs
 def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: str | None = None) -> Tensor:
     """`tensor` with `updates` in place of the slices at the coordinates in `indices`. Of repeats, the last counts."""
     x = operand(tensor)
@@ -282,7 +289,7 @@ def _batch_mask(x: Dense, mask: Dense, axis: int) -> Any:
     if axis:
         return NotImplemented
     x, mask = batching.unshared([x, mask])
-    return Ragged(_mask(x, mask, 0), splits_of(to_array(mask).sum(axis=tuple(range(1, len(mask.shape))))))
+    return Ragged(_mask(x, mask, 0), splits_of(on_host(to_array(mask)).sum(axis=tuple(range(1, len(mask.shape))))))
 
 
 _MASK: Op = Op("boolean_mask", _mask, _infer_mask, _batch_mask, _moved_back(lambda: _MASK))

@@ -28,7 +28,7 @@ from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
-from numtensor.tensor.storage import Array, Dense, combined, concatenated, reshaped
+from numtensor.tensor.storage import Array, Dense, combined, concatenated, gpu_of, reshaped
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -169,7 +169,7 @@ def _inside(shape: Shape, widths: tuple[Shape, ...]) -> Any:
 
 def _pad(x: Dense, filler: Dense, widths: tuple[Shape, ...]) -> Dense:
     def move(arrays: list[Array]) -> Array:
-        out = allocate(_infer_pad(x, filler, widths).shape, np.result_type(*arrays))
+        out = allocate(_infer_pad(x, filler, widths).shape, np.result_type(*arrays), gpu=gpu_of(x))
         copy_into(out, np.broadcast_to(arrays[1], out.shape))
         copy_into(out[(*_inside(x.shape, widths), ...)], arrays[0])
         return out

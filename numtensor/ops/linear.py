@@ -7,6 +7,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels import gpu as backend
 from numtensor.kernels import threads
 from numtensor.kernels.memory import contiguous
 from numtensor.ops import batching
@@ -14,7 +15,7 @@ from numtensor.ops.arguments import axis_argument, broadcast_shape, of_one_dtype
 from numtensor.ops.shapes import reshape, sizes, sum_to, transpose
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
-from numtensor.tensor.storage import Array, Dense, to_array
+from numtensor.tensor.storage import Array, Dense, gpu_of, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -41,6 +42,8 @@ def _matmul(a: Dense, b: Dense) -> Array:
             return _matmul(rows, right.reshape(right.shape[-2:])).reshape(shape)
     if left.dtype == np.float16:  # BLAS has no float16.
         return _matmul(left.astype(np.float32), right.astype(np.float32)).astype(np.float16)
+    if gpu_of(left):
+        return backend.products.matmul(left, right)
     if left.ndim == right.ndim == 2 and len(right) >= _DEEP and len(left) * right.shape[1] <= _SMALL_RESULT:
         return _deep_product(left, right)
     return np.matmul(*[array if array.flags.forc else contiguous(array) for array in (left, right)])

@@ -7,6 +7,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.gpu.array import as_array
 from numtensor.ops.arguments import borrowed, of_one_dtype, operand
 from numtensor.ops.elementwise import ANYTHING, BITS, BOOL, FLOATS, NUMBERS, Elementwise, binary, unary
 from numtensor.ops.strings import equal_pairwise
@@ -104,7 +105,7 @@ class _Select(Elementwise):
         if isinstance(chosen, Strings):
             return rearranged(chosen, lambda codes: np.where(decided, codes, -1))
         if isinstance(chosen, Masked):
-            return with_gaps(chosen.values, np.asarray(chosen.valid & decided))
+            return with_gaps(chosen.values, as_array(chosen.valid & decided))
         return with_gaps(chosen, np.broadcast_to(decided, chosen.shape))
 
 

@@ -23,7 +23,7 @@ from numtensor.ops.arguments import (
 )
 from numtensor.tensor import dtypes
 from numtensor.tensor.from_arrow import to_arrow
-from numtensor.tensor.op import Op, apply
+from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array, Dense, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
@@ -78,8 +78,14 @@ def _sort_gradient(_: int, g: Tensor, y: Tensor, x: Tensor, axis: int, descendin
     return _along(g, argsort(apply(_ARGSORT, x, axis=axis, descending=descending), axis), axis)
 
 
-_SORT = Op("sort", _sort, same_shape, batching.on_next_axis(_sort), _sort_gradient)
-_ARGSORT = Op("argsort", _argsort, lambda x, **_: Abstract(x.shape, np.int64), batching.on_next_axis(_argsort))
+_SORT = Op("sort", _sort, same_shape, batching.on_next_axis(_sort), _sort_gradient, devices=Devices.CPU)
+_ARGSORT = Op(
+    "argsort",
+    _argsort,
+    lambda x, **_: Abstract(x.shape, np.int64),
+    batching.on_next_axis(_argsort),
+    devices=Devices.CPU,
+)
 
 
 def _ordered(op: Op, values: Any, axis: Any, direction: str) -> Tensor:
@@ -142,7 +148,7 @@ def _batch_search(edges: Dense, values: Dense, side: str) -> Any:
     return _search(to_array(edges)[0], values, side) if edges.shape[:-1] == (1,) else NotImplemented
 
 
-_SEARCH = Op("searchsorted", _search, _infer_search, _batch_search)
+_SEARCH = Op("searchsorted", _search, _infer_search, _batch_search, devices=Devices.CPU)
 
 
 def searchsorted(
@@ -166,8 +172,8 @@ def first_positions(numbers: Array) -> Array:
     return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
 
 
-_NUMBERED = Op("first_appearances", first_appearances, lambda x: Abstract(x.shape, np.int32))
-_FIRSTS = Op("firsts", first_positions, lambda numbers: Abstract((None,), np.int64))
+_NUMBERED = Op("first_appearances", first_appearances, lambda x: Abstract(x.shape, np.int32), devices=Devices.CPU)
+_FIRSTS = Op("firsts", first_positions, lambda numbers: Abstract((None,), np.int64), devices=Devices.CPU)
 
 
 class Unique(NamedTuple):

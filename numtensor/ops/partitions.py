@@ -9,12 +9,25 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.gpu.array import on_device, on_host
 from numtensor.ops.arguments import Size, integers, known, operand, size_argument
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
+from numtensor.tensor.placement import follows_inputs
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Array, Dense, Ragged, map_arrays, padded, read_only, sparse_of, splits_of, to_array
+from numtensor.tensor.storage import (
+    Array,
+    Dense,
+    Ragged,
+    gpu_of,
+    map_arrays,
+    padded,
+    read_only,
+    sparse_of,
+    splits_of,
+    to_array,
+)
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -38,7 +51,7 @@ def _splits(partition: Array, form: str, count: int, rows: int | None) -> Array:
 
 
 def _partition(values: Dense | Ragged, partition: Dense, form: str, rows: int | None) -> Ragged:
-    given = to_array(partition).astype(np.int64, copy=False)
+    given = on_host(to_array(partition)).astype(np.int64, copy=False)
     if values.shape and given.ndim == 1:
         splits = _splits(given, form, values.shape[0], rows)
         if len(splits) and splits[0] == 0 and splits[-1] == values.shape[0] and (splits[1:] >= splits[:-1]).all():
@@ -84,7 +97,7 @@ _VALUES = Op(
 )
 _SPLITS = Op(
     "row_splits",
-    lambda x: read_only(x.splits),
+    lambda x: on_device(read_only(x.splits), gpu_of(x)),
     lambda x: Abstract([None if x.shape[0] is None else x.shape[0] + 1], np.int64),
 )
 
@@ -105,6 +118,7 @@ def _longest(x: RaggedTensor) -> Tensor:
 
 
 @operator
+@follows_inputs
 def bounding_shape(x: RaggedTensor) -> Tensor:
     inner = x.values.bounding_shape() if x.ragged_rank > 1 else ops.shape(x.values, "int64")
     return ops.concat([[x.nrows(), _longest(x)], inner[1:]], 0)
@@ -139,6 +153,7 @@ def _to_tensor(x: Any, filler: Tensor, shape: list[Size]) -> Tensor:
 
 
 @operator
+@follows_inputs
 def ragged_to_tensor(x: RaggedTensor, default_value: Any, shape: Any) -> Tensor:
     filler = ops.zeros((), x.dtype) if default_value is None else operand(default_value, x.dtype)
     if shape is None:
@@ -152,6 +167,7 @@ def ragged_to_tensor(x: RaggedTensor, default_value: Any, shape: Any) -> Tensor:
 
 
 @operator
+@follows_inputs
 def ragged_from_tensor(tensor: Any, lengths: Any = None, padding: Any = None, ragged_rank: int = 1) -> RaggedTensor:
     x = operand(tensor)
     if not 0 < ragged_rank < x.ndim or (lengths is not None and (padding is not None or ragged_rank > 1)):

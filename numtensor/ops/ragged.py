@@ -13,6 +13,7 @@ from numtensor.ops.partitions import ragged_from_tensor, ragged_values
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
+from numtensor.tensor.placement import follows_inputs
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
@@ -34,6 +35,7 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     )
 
 
+@follows_inputs
 def map_aligned(function: Callable[..., Any], operands: Sequence[Any]) -> RaggedTensor:
     """Call `function` on the values inside the outermost ragged axis, with the other operands broadcast to them."""
     rows = max((x for x in operands if type(x) is RaggedTensor), key=lambda x: x.ndim)
@@ -74,6 +76,7 @@ def _picked(values: Any, positions: RaggedTensor) -> RaggedTensor:
     return positions.with_values(ops.gather(values, positions.values))
 
 
+@follows_inputs
 def gather(x: RaggedTensor, rows: Tensor) -> Any:
     if rows.ndim > 1:
         nested = ragged_from_tensor(rows)
@@ -82,6 +85,7 @@ def gather(x: RaggedTensor, rows: Tensor) -> Any:
     return picked if rows.ndim else picked.values
 
 
+@follows_inputs
 def index(x: RaggedTensor, key: tuple[Any, ...]) -> Any:
     first, rest = key[0], key[1:]
     if first is None:
@@ -124,6 +128,7 @@ def _index_rows(x: RaggedTensor, key: tuple[Any, ...]) -> Any:
     return x.with_values(x.values[(_ALL, *rest)])
 
 
+@follows_inputs
 def boolean_mask(data: Any, mask: Any, name: str | None = None) -> Any:
     """The values where `mask` is true. Unlike `nt.boolean_mask`, it keeps the mask's axes, as ragged ones."""
     x, keep = borrowed(data), borrowed(mask, dtypes.bool)
@@ -136,6 +141,7 @@ def boolean_mask(data: Any, mask: Any, name: str | None = None) -> Any:
     return ops.gather(x, ops.boolean_mask(ops.range(_rows(x)), keep))
 
 
+@follows_inputs
 def concat(values: Sequence[Any], axis: Any) -> RaggedTensor:
     parts = [_as_ragged(part) for part in of_one_dtype(values, borrowed)]
     if len({part.ndim for part in parts}) > 1:
@@ -154,6 +160,7 @@ def concat(values: Sequence[Any], axis: Any) -> RaggedTensor:
     return RaggedTensor.from_row_lengths(gather(stacked, ops.reshape(in_turn, [-1])).values, total)
 
 
+@follows_inputs
 def stack(values: Sequence[Any], axis: Any = 0, name: str | None = None) -> Any:
     """Join tensors, which may differ in shape, along a new axis."""
     parts = of_one_dtype(list(values), borrowed)
@@ -168,6 +175,7 @@ def stack(values: Sequence[Any], axis: Any = 0, name: str | None = None) -> Any:
 
 
 @operator
+@follows_inputs
 def merge_dims(x: Any, outer_axis: int, inner_axis: int) -> Any:
     outer, inner = axis_argument(outer_axis, x.ndim), axis_argument(inner_axis, x.ndim)
     if outer > inner:
@@ -207,6 +215,7 @@ def _reduce_axis(how: str, x: Any, axis: int) -> Any:
     return _segments(how, x, ops.zeros_like(x.row_starts()), 1).values
 
 
+@follows_inputs
 def reduce(how: str, x: RaggedTensor, axes: tuple[int, ...], keepdims: bool) -> Any:
     if len(axes) == x.ndim:
         flat = x.flat_values

@@ -13,15 +13,18 @@ import numpy as np
 
 from numtensor import kernels, ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import gpu as backend
 from numtensor.kernels import threads
+from numtensor.kernels.gpu.array import on_device, on_host
 from numtensor.kernels.memory import allocate, contiguous
 from numtensor.ops.arguments import Shape, known, operand, size_argument, sizes_argument
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.op import Effect, Op, apply
+from numtensor.tensor.placement import follows_inputs
 from numtensor.tensor.recording import current
-from numtensor.tensor.storage import Array
+from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -77,8 +80,11 @@ KEY = Op("random_key", lambda seed: np.array(next_key(seed)), lambda seed: Abstr
 
 def draws(keys: Array, distribution: str, shape: Shape, dtype: DType) -> Array:
     """An array of `shape` for each key."""
-    out, count, flat_keys = allocate(keys.shape + shape, dtype.dtype), math.prod(shape), contiguous(keys).reshape(-1)
-    if out.size:
+    out: Any = allocate(keys.shape + shape, dtype.dtype, gpu=gpu_of(keys))
+    count, flat_keys = math.prod(shape), contiguous(keys).reshape(-1)
+    if out.size and gpu_of(keys):
+        backend.sequences.draw(distribution, flat_keys, out)  # type: ignore[arg-type]
+    elif out.size:
         fill, flat = kernels.sampling.filler(distribution, dtype.dtype), out.reshape(-1)
         threads.in_parts(lambda start, stop: fill(flat_keys, count, flat, start, stop), out.size, out.size)
     return out
@@ -112,6 +118,7 @@ def _moved(x: Tensor, scale: Any, shift: Any) -> Tensor:
     return x if type(shift) in (int, float) and shift == 0 else x + shift
 
 
+@follows_inputs
 def uniform(
     shape: Any,
     minval: Any = 0,
@@ -142,6 +149,7 @@ def uniform(
     return ops.cast(_draw("bits", shape, dtypes.uint64, seed) % span + low_bits, dtype)
 
 
+@follows_inputs
 def normal(
     shape: Any,
     mean: Any = 0.0,
@@ -154,6 +162,7 @@ def normal(
     return _moved(_floats("normal", shape, dtype, seed), stddev, mean)
 
 
+@follows_inputs
 def truncated_normal(
     shape: Any,
     mean: Any = 0.0,
@@ -168,13 +177,14 @@ def truncated_normal(
 
 def _permutations(keys: Array, count: int) -> Array:
     out = allocate((*keys.shape, count), np.dtype(np.int64))
-    kernels.shuffling.permute(contiguous(keys).reshape(-1), count, out.reshape(-1))
-    return out
+    kernels.shuffling.permute(contiguous(on_host(keys)).reshape(-1), count, out.reshape(-1))
+    return on_device(out, gpu_of(keys))
 
 
 _PERMUTATION = Op("permutation", _permutations, lambda key, count: Abstract(known([count]), np.int64), _permutations)
 
 
+@follows_inputs
 def shuffle(value: Any, seed: Any = None, name: str | None = None) -> Tensor:
     """The slices on the first axis in a random order."""
     x, key = operand(value), _key(seed)

@@ -1,7 +1,5 @@
 """Folding values along axes, or into segments."""
 
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +9,8 @@ from numtensor import ops
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels import bulk
 from numtensor.kernels.broadcasting import LARGE
-from numtensor.kernels.memory import allocate, copy_of
+from numtensor.kernels.gpu.array import on_device
+from numtensor.kernels.memory import copy_of
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
     Size,
@@ -33,7 +32,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
-from numtensor.tensor.storage import Array, Dense, to_array
+from numtensor.tensor.storage import Array, Dense, gpu_of, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -75,19 +74,10 @@ def _result_dtype(x: Any, how: str) -> np.dtype[Any]:
     return quotient_dtype(x.dtype) if how == "mean" else x.dtype
 
 
-@functools.cache
-def _identity(how: str, dtype: np.dtype[Any]) -> Array:
-    """The result of folding nothing. Floats are added and multiplied in float64."""
-    if how in ("max", "min"):
-        low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return np.array(low if how == "max" else high, dtype)
-    return np.array(how in ("prod", "all"), np.float64 if dtype.kind == "f" else dtype)
-
-
 def _reduce(x: Dense, how: str, axes: tuple[int, ...]) -> Array:
     dtype = _result_dtype(x, how)
     values = to_array(x)
-    total = bulk.fold(_HOW[how][0], values, axes, _identity(how, dtype))
+    total = bulk.fold(_HOW[how][0], values, axes, bulk.identity_of(_HOW[how][0], dtype))
     if how == "mean" and total.size:
         total /= float(values.size // total.size)
     return _narrowed(total, dtype)
@@ -190,8 +180,8 @@ def argmin(input: Any, axis: Any = None, output_type: Any = dtypes.int64, name: 
 
 
 def _accumulate(x: Dense, how: str, axis: int) -> Array:
-    out = allocate(x.shape, _result_dtype(x, how))
-    return bulk.UFUNCS[_HOW[how][0]].accumulate(to_array(x), axis, out.dtype, out)
+    _result_dtype(x, how)
+    return bulk.accumulate(_HOW[how][0], to_array(x), axis)
 
 
 def _accumulate_gradient(_: int, g: Tensor, y: Tensor, x: Tensor, how: str, axis: int) -> Tensor:
@@ -236,10 +226,11 @@ def _segments(x: Dense, ids: Dense, how: str, count: int) -> Array:
     result, rows = _infer_segments(x, ids, how, count), to_array(ids).reshape(-1)
     if rows.size and rows.max() >= count:
         raise InvalidArgumentError(f"Segment id {rows.max()} is not below the number of segments, {count}.")
-    out = copy_of(np.broadcast_to(_identity(how, result.dtype), result.shape))
+    out = copy_of(np.broadcast_to(on_device(bulk.identity_of(_HOW[how][0], result.dtype), gpu_of(x)), result.shape))
     bulk.fold_into(_HOW[how][0], out, rows, to_array(x).reshape(len(rows), *result.shape[1:]))
     if how == "mean":
-        out /= np.bincount(rows[rows >= 0].astype(np.intp), minlength=count).reshape(-1, *[1] * (out.ndim - 1))
+        ones = np.broadcast_to(on_device(np.ones((), np.int64), gpu_of(x)), rows.shape)
+        out /= _segments(ones, rows, "sum", count).reshape(-1, *[1] * (out.ndim - 1))
     return _narrowed(out, result.dtype)
 
 

@@ -210,7 +210,7 @@ def permutation(perm: Any, rank: int) -> tuple[int, ...]:
 
 def _broadcast(x: Dense, shape: Shape) -> Dense:
     def move(array: Any) -> Any:
-        if array.ndim:
+        if array.ndim or type(array) is not np.ndarray:
             return np.broadcast_to(array, shape)
         return np.ndarray(shape, array.dtype, array.tobytes(), strides=(0,) * len(shape))  # Several times quicker.
 

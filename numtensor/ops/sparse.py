@@ -8,12 +8,14 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.gpu.array import on_device, on_host
 from numtensor.ops.arguments import Shape, axes_argument, axis_argument, known, operand, sizes_argument
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
+from numtensor.tensor.placement import follows_inputs
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Dense, Sparse, map_arrays, read_only, to_array
+from numtensor.tensor.storage import Dense, Sparse, gpu_of, map_arrays, read_only, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -32,7 +34,7 @@ __all__ = [
 
 
 def _assemble(indices: Dense, values: Dense, shape: Shape) -> Sparse:
-    places = to_array(indices)
+    places = on_host(to_array(indices))
     if len(values.shape) != 1 or (places.shape != (*values.shape, len(shape)) and (places.size or values.shape[0])):
         raise InvalidArgumentError(
             "A SparseTensor takes indices of shape (n, rank), n values and a dense_shape of rank sizes; "
@@ -60,6 +62,12 @@ def sparse_tensor(indices: Any, values: Any, dense_shape: Any) -> SparseTensor:
     return apply(_ASSEMBLE, operand(indices, dtypes.int64), operand(values), shape=shape)
 
 
+def _part(x: Sparse, part: str) -> Any:
+    if part == "values":
+        return map_arrays(x.values, read_only)
+    return on_device(np.array(x.shape, np.int64) if part == "shape" else read_only(x.indices), gpu_of(x))
+
+
 def _infer_part(x: Any, part: str) -> Abstract:
     shape = {"values": (None,), "indices": (None, len(x.shape)), "shape": (len(x.shape),)}[part]
     return Abstract(shape, x.dtype if part == "values" else np.int64)
@@ -67,7 +75,7 @@ def _infer_part(x: Any, part: str) -> Abstract:
 
 _PART = Op(
     "sparse_part",
-    lambda x, part: np.array(x.shape, np.int64) if part == "shape" else map_arrays(getattr(x, part), read_only),
+    _part,
     _infer_part,
     gradient=lambda _, g, *__, **___: g,
 )
@@ -85,6 +93,7 @@ def _sizes(x: Any) -> Shape:
 
 
 @operator
+@follows_inputs
 def at_entries(x: SparseTensor, dense: Any) -> Tensor:
     """The values of a dense tensor, broadcast to the shape of `x`, at the entries of `x`."""
     values = operand(dense, x.dtype)
@@ -96,6 +105,7 @@ def _positions(x: SparseTensor) -> Tensor:
     return ops.indexing.flattened(x.indices, _sizes(x))[0]
 
 
+@follows_inputs
 def to_dense(
     sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None
 ) -> Tensor:
@@ -107,6 +117,7 @@ def to_dense(
     return ops.tensor_scatter_nd_update(ops.fill(shape, filler), sp_input.indices, sp_input.values)
 
 
+@follows_inputs
 def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
     """The values that are not zero, false or the empty string."""
     x = operand(tensor)
@@ -125,6 +136,7 @@ def reorder(sp_input: SparseTensor, name: str | None = None) -> SparseTensor:
     return sp_input
 
 
+@follows_inputs
 def retain(sp_input: SparseTensor, to_retain: Any) -> SparseTensor:
     """Only the entries for which `to_retain` is true."""
     return _picked(sp_input, ops.boolean_mask(ops.range(ops.size(sp_input.values)), to_retain))
@@ -171,6 +183,7 @@ def concat(
     )
 
 
+@follows_inputs
 def reduce_sum(
     sp_input: SparseTensor, axis: Any = None, keepdims: bool | None = None, *, name: str | None = None
 ) -> Tensor:
@@ -182,6 +195,7 @@ def reduce_sum(
     return ops.reshape(total, [1 if axis in axes else size for axis, size in enumerate(shape)]) if keepdims else total
 
 
+@follows_inputs
 def sparse_dense_matmul(
     sp_a: SparseTensor, b: Any, adjoint_a: bool = False, adjoint_b: bool = False, name: str | None = None
 ) -> Tensor:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from numtensor import kernels, ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import gpu as backend
 from numtensor.kernels import threads
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops import batching
@@ -25,15 +26,17 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import from_arrow, from_codes
-from numtensor.tensor.op import Op, apply
+from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
     Array,
     Dense,
     Masked,
+    gpu_of,
     reshaped,
     take_runs,
     to_array,
+    with_gaps,
 )
 from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
@@ -66,7 +69,11 @@ def arrow(function: str, *arguments: Any, **options: Any) -> Any:
 
 
 def _each_string(
-    name: str, compute: Callable[..., Any], result: DType | None = dtypes.string, few: Callable[..., Any] | None = None
+    name: str,
+    compute: Callable[..., Any],
+    result: DType | None = dtypes.string,
+    few: Callable[..., Any] | None = None,
+    on_gpu: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """An op from a function of a flat Arrow array. Without a `result` dtype, its attribute `dtype` gives it.
 
@@ -81,6 +88,8 @@ def _each_string(
         return from_arrow(pa.concat_arrays(parts))
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
+        if on_gpu and gpu_of(x):
+            return on_gpu(x, **attributes)
         if few and x.codes is None and len(array := x.words.array) <= _FEW_STRINGS and not array.null_count:
             return few(x, **attributes)
         if x.codes is not None and len(x.words.array) < x.codes.size:
@@ -91,7 +100,12 @@ def _each_string(
         return reshaped(flat(x.to_arrow(), attributes), x.shape)
 
     op = Op(
-        name, evaluate, lambda x, **given: Abstract(x.shape, (result or given["dtype"]).dtype), evaluate, per_value=True
+        name,
+        evaluate,
+        lambda x, **given: Abstract(x.shape, (result or given["dtype"]).dtype),
+        evaluate,
+        per_value=True,
+        devices=Devices.ONE if on_gpu else Devices.CPU,
     )
 
     def function(value: Any, **attributes: Any) -> Any:
@@ -158,12 +172,18 @@ def _hash_few(x: Strings, buckets: int) -> Array:
     return out
 
 
+def _hash_on_gpu(x: Any, buckets: int) -> Dense:
+    data, offsets = x.words.buffers_on(gpu_of(x))
+    by_word: Any = backend.sequences.hash_buckets(data, offsets, buckets)
+    return with_gaps(np.concatenate([np.zeros(1, INT64), by_word])[x.codes.astype(INT64) + 1], x.codes >= 0)
+
+
 _CASE = _each_string("case", _case, few=_case_of_few)
 _STRIP = _each_string("strip", functools.partial(arrow, "ascii_trim_whitespace"))
 _REPLACE = _each_string("regex_replace", functools.partial(arrow, "replace_substring_regex"))
 _MATCH = _each_string("regex_match", functools.partial(arrow, "match_substring_regex"), dtypes.bool)
 _PARSE = _each_string("to_number", _parse, None)
-_HASH = _each_string("to_hash_bucket_fast", _hash, dtypes.int64, _hash_few)
+_HASH = _each_string("to_hash_bucket_fast", _hash, dtypes.int64, _hash_few, _hash_on_gpu)
 _LENGTH = _each_string(
     "string_length",
     lambda text, characters: arrow("utf8_length" if characters else "binary_length", text).cast(pa.int32()),
@@ -230,7 +250,14 @@ def _as_string(x: Dense, format: str) -> Dense:
     return Strings(Words(text), None, x.shape)
 
 
-_AS_STRING = Op("as_string", _as_string, lambda x, format: Abstract(x.shape, object), _as_string, per_value=True)
+_AS_STRING = Op(
+    "as_string",
+    _as_string,
+    lambda x, format: Abstract(x.shape, object),
+    _as_string,
+    per_value=True,
+    devices=Devices.CPU,
+)
 
 
 def as_string(
@@ -294,6 +321,7 @@ _JOIN = Op(
     lambda *parts, separator: Abstract(broadcast_shape("join", *[part.shape for part in parts]), object),
     lambda *parts, separator: joined_pairwise(*batching.aligned(parts), separator=separator),  # type: ignore[arg-type]
     per_value=True,
+    devices=Devices.CPU,
 )
 
 
@@ -315,11 +343,14 @@ def _join_last(x: Strings, separator: bytes, splits: Array | None = None) -> Str
     return Strings(Words(arrow("binary_join", rows, pa.scalar(separator, _BINARY))), None, shape)
 
 
-_JOIN_LAST = Op("join_last", _join_last, lambda x, separator: Abstract(x.shape[:-1], object), _join_last)
+_JOIN_LAST = Op(
+    "join_last", _join_last, lambda x, separator: Abstract(x.shape[:-1], object), _join_last, devices=Devices.CPU
+)
 _JOIN_ROWS = Op(
     "join_rows",
     lambda x, separator: _join_last(x.values, separator, x.splits),
     lambda x, separator: Abstract(x.shape[:1], object),
+    devices=Devices.CPU,
 )
 
 
@@ -377,6 +408,7 @@ _SUBSTR = Op(
     lambda *inputs, characters: Abstract(broadcast_shape("substr", *[part.shape for part in inputs]), object),
     lambda *inputs, characters: _substr(*batching.aligned(inputs), characters=characters),
     per_value=True,
+    devices=Devices.CPU,
 )
 
 

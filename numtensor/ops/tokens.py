@@ -15,7 +15,7 @@ from numtensor.ops.strings import arrow, character_starts, plain_text, reduce_jo
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.from_arrow import from_arrow
-from numtensor.tensor.op import Op, apply
+from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Dense, Ragged, splits_of, to_array
 from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
@@ -37,6 +37,7 @@ def _to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callabl
         evaluate,
         lambda x, **_: Abstract(x.shape[:1] + (None,) * max(len(x.shape), 1), dtype, len(x.shape)),
         evaluate,
+        devices=Devices.CPU,
     )
 
     def function(value: Any, **attributes: Any) -> Any:
@@ -120,7 +121,9 @@ def _encode(x: Dense, errors: str) -> Strings:
     return Strings(Words(text_from(data, character_starts(data)[splits_of(kept)])), None, x.shape)
 
 
-_ENCODE = Op("unicode_encode", _encode, lambda x, errors: Abstract(x.shape, object), _encode, per_value=True)
+_ENCODE = Op(
+    "unicode_encode", _encode, lambda x, errors: Abstract(x.shape, object), _encode, per_value=True, devices=Devices.CPU
+)
 
 
 def unicode_encode(input: Any, output_encoding: str, errors: str = "replace", *, name: str | None = None) -> Any:

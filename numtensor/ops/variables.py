@@ -11,7 +11,8 @@ from numtensor.ops.arguments import borrowed, integers, merged, operand, require
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.op import OPS, Effect, Op, apply, run
 from numtensor.tensor.operators import operator
-from numtensor.tensor.storage import Array, Dense, to_array
+from numtensor.tensor.placement import moved, working_on
+from numtensor.tensor.storage import Array, Dense, gpu_of, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 from numtensor.tensor.variable import UPDATING, Variable
@@ -27,14 +28,16 @@ def read_variable(variable: Variable) -> Tensor:
 
 
 def _assign(value: Dense, variable: Variable, rule: str | None) -> Array:
-    with UPDATING:
+    gpu = gpu_of(variable._data)
+    with UPDATING, working_on(gpu):
         if rule is not None and value.shape == variable._data.shape:
-            value = run(OPS[rule], OPS[rule].evaluate, [variable._data, value], {})
+            value = run(OPS[rule], OPS[rule].evaluate, [variable._data, moved(value, gpu)], {})
         variable._replace(value)
     return NOTHING
 
 
 def _assign_rows(values: Dense, indices: Dense, variable: Variable, rule: str) -> Array:
+    values, indices = (moved(data, gpu_of(variable._data)) for data in (values, indices))
     rows, shape = to_array(indices), variable._data.shape
     require_kinds(rule, values, "iuf")
     merged(f"Updating rows of {variable.name}", values.shape, (*rows.shape, *shape[1:]))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.gpu.array import ARRAYS, OPENED, as_array
 from numtensor.kernels.memory import copy_of
 from numtensor.tensor import dtypes, recording
 from numtensor.tensor.dtypes import DType
@@ -17,6 +18,7 @@ from numtensor.tensor.from_arrow import from_arrow
 from numtensor.tensor.from_python import DEEPEST_NESTING, Parsed, from_list, from_numpy, parse
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.operators import registered
+from numtensor.tensor.placement import in_scope, moved
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import (
     Array,
@@ -25,6 +27,7 @@ from numtensor.tensor.storage import (
     Ragged,
     Sparse,
     Storage,
+    gpu_of,
     map_arrays,
     missing_mask,
     printable,
@@ -55,7 +58,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     if not sizes.is_fully_defined() or count not in (1, sizes.num_elements()):
         raise InvalidArgumentError(f"{count} values cannot fill the shape {sizes}. Give one value, or one for each.")
     if count == 1:
-        return Tensor(rearranged(data, lambda array: np.full(wanted, array.reshape(()))))
+        return Tensor(rearranged(data, lambda array: np.broadcast_to(array.reshape(()), wanted).copy()))
     return Tensor(reshaped(data, wanted))
 
 
@@ -69,14 +72,14 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
         return value if isinstance(value, Tensor) else registered("read_variable")(value)
     if isinstance(value, IndexedSlices):
         return convert_to_tensor(value.to_dense(), dtype)
-    if recording.recorders and holds_tensors(value):
+    if (recording.recorders or OPENED) and holds_tensors(value):
         return convert_to_tensor(registered("stack")(value), dtype)  # As an op, which tapes and traces can follow.
     if dtype is None and dtype_hint is not None:
         try:
             return convert_to_tensor(value, dtype_hint)
         except DTypeError:
             pass
-    return Tensor(dense(owned_storage(value, None if dtype is None else dtypes.as_dtype(dtype))))
+    return Tensor(in_scope(dense(owned_storage(value, None if dtype is None else dtypes.as_dtype(dtype)))))
 
 
 def holds_tensors(items: Any, depth: int = 0) -> bool:
@@ -122,7 +125,7 @@ def borrowed_storage(value: Any) -> Storage:
         return from_numpy(value)
     if isinstance(value, ARROW_ARRAYS):
         return from_arrow(value)
-    if isinstance(value, Masked | Strings | Ragged | Sparse):
+    if isinstance(value, Masked | Strings | Ragged | Sparse) or type(value) in ARRAYS:
         return value
     return reshaped(parse([value]).values, ())
 
@@ -169,16 +172,18 @@ def exactly(data: Dense, dtype: DType) -> Dense:
     if data.dtype == dtype.dtype:
         return data
     if isinstance(data, Strings) or dtype is dtypes.string:
-        present = printable(data)[~missing_mask(data)]
+        present = printable(data)[~printable(missing_mask(data))]
         if len(present):
             raise _cannot_convert(present[0], dtype)
         if dtype is dtypes.string:
-            return Strings(Words(pa.nulls(math.prod(data.shape), pa.large_binary())), None, data.shape)
-        return with_gaps(np.zeros(data.shape, dtype.dtype), np.zeros(data.shape, bool))
+            return moved(
+                Strings(Words(pa.nulls(math.prod(data.shape), pa.large_binary())), None, data.shape), gpu_of(data)
+            )
+        return moved(with_gaps(np.zeros(data.shape, dtype.dtype), np.zeros(data.shape, bool)), gpu_of(data))
     if isinstance(data, Masked):
         return with_gaps(_exact_numbers(np.where(data.valid, data.values, data.dtype.type(0)), dtype), data.valid)
     if data.dtype.kind == "f" and not dtype.is_floating and np.isnan(data).any():
-        return with_gaps(_exact_numbers(np.where(np.isnan(data), 0, data), dtype), np.asarray(data == data))
+        return with_gaps(_exact_numbers(np.where(np.isnan(data), 0, data), dtype), as_array(data == data))
     return _exact_numbers(data, dtype)
 
 
@@ -194,7 +199,7 @@ def _exact_numbers(values: Array, dtype: DType) -> Array:
         else:
             changed = result != values
     if changed.any():
-        raise _cannot_convert(values[changed][0], dtype)
+        raise _cannot_convert(printable(values[changed])[0], dtype)
     return result
 
 

@@ -8,12 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels import gpu as backend
+from numtensor.kernels.gpu.array import ARRAYS
+from numtensor.tensor.devices import require_cuda
 from numtensor.tensor.from_arrow import from_arrow, from_codes
 from numtensor.tensor.from_python import from_numpy
 
 ARROW_ARRAYS = (pa.Array, pa.ChunkedArray)
 _BEYOND_ARROW = ("Object", "Int128", "UInt128")  # Polars would export objects as their addresses.
-_UNWRAPPED = (np.ndarray, *ARROW_ARRAYS)
+_DLPACK_CUDA = 2
+_UNWRAPPED = (*ARRAYS, *ARROW_ARRAYS)
 
 
 def _is_instance(value: Any, library: str, *names: str) -> bool:
@@ -45,6 +49,13 @@ def column_of(table: Any, name: Any) -> Any:
     return table[name]
 
 
+def is_on_gpu(value: Any) -> bool:
+    """Whether `value` is another library's array in CUDA memory."""
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] == _DLPACK_CUDA
+    return hasattr(value, "__cuda_array_interface__")
+
+
 def unwrap_column(value: Any) -> Any:
     """The NumPy array, Arrow array or storage inside a library's column. Anything else is returned as it is."""
     if isinstance(value, _UNWRAPPED):
@@ -68,6 +79,9 @@ def unwrap_column(value: Any) -> Any:
         if str(getattr(value, "dtype", "")) in _BEYOND_ARROW:
             return np.fromiter(value, object, len(value))
         return pa.chunked_array(value)
+    if is_on_gpu(value):
+        require_cuda()
+        return backend.exchange.borrowed(value)
     if _is_instance(value, "torch", "Tensor"):
         return value.numpy(force=True)
     return np.asarray(value) if hasattr(value, "__array__") else value

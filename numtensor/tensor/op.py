@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from numtensor.errors import InvalidArgumentError, OpError
+from numtensor.kernels.gpu.array import OPENED, refuse_on_gpu
+from numtensor.tensor.placement import common_device, gathered_on
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current, recorders
+from numtensor.tensor.storage import gpu_of
 from numtensor.tensor.symbol import Abstract, Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -25,6 +28,14 @@ class Effect(enum.IntEnum):
     DRAWS = 1  # Advances the random state.
     READS = 2  # Depends on state, so it must not run early.
     WRITES = 3  # Must run once, in order.
+
+
+class Devices(enum.Enum):
+    """Where an op's inputs may be."""
+
+    ONE = enum.auto()
+    CPU = enum.auto()
+    ANY = enum.auto()  # The op sees to it itself, as all with an effect do.
 
 
 class Op:
@@ -49,9 +60,10 @@ class Op:
         *,
         per_value: bool = False,
         effect: Effect = Effect.NONE,
+        devices: Devices = Devices.ONE,
     ) -> None:
         self.name, self.evaluate, self.infer, self.batch, self.gradient = name, evaluate, infer, batch, gradient
-        self.per_value, self.effect = per_value, effect
+        self.per_value, self.effect, self.devices = per_value, effect, devices
         OPS.setdefault(name, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,11 +92,22 @@ def apply(op: Op, *inputs: Stored, **attributes: Any) -> Any:
     return result
 
 
+def _placed(op: Op, storage: Sequence[Any]) -> Sequence[Any]:
+    gpu = common_device(op.name, storage)
+    if gpu is None or op.devices is Devices.ONE:
+        return gathered_on(gpu, storage, op.per_value)
+    if any(map(gpu_of, storage)) or not current.scope.lenient:
+        refuse_on_gpu(op.name)
+    return storage
+
+
 def run(op: Op, function: Callable[..., Any], storage: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """Call `op.evaluate` or `op.batch`, with NumPy's warnings off and its errors as ours."""
     if op.effect:  # These may call the user's code, whose errors and context are its own.
         return function(*storage, **attributes)
     try:
+        if OPENED and op.devices is not Devices.ANY:
+            storage = _placed(op, storage)
         return QUIET.copy().run(function, *storage, **attributes)
     except Exception as error:
         for data in storage:

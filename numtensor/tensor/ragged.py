@@ -13,6 +13,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.convert import owned_storage
 from numtensor.tensor.from_python import parse
 from numtensor.tensor.operators import Operators, registered
+from numtensor.tensor.placement import follows_inputs, in_scope
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.sparse import SparseTensor
 from numtensor.tensor.storage import Array, to_list
@@ -132,6 +133,7 @@ class RaggedTensor(Stored, Operators):
             self.row_limits() - self.row_starts() if axis == 1 else self.with_values(self.values.row_lengths(axis - 1))
         )
 
+    @follows_inputs
     def value_rowids(self) -> Tensor:
         """The row of each value."""
         return registered("repeat")(registered("range")(self.nrows()), self.row_lengths())
@@ -211,13 +213,13 @@ def constant(
         raise DTypeError("Row splits are always int64. Leave row_splits_dtype out.")
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not hasattr(pylist, "__iter__") or isinstance(pylist, str | bytes):
-        return wrap(owned_storage(pylist, dtype))
+        return wrap(in_scope(owned_storage(pylist, dtype)))
     rows, inner = list(pylist), TensorShape(inner_shape)
     parsed = parse(rows)
     axes = len(parsed.lengths) + len(parsed.values.shape) - 1
     if ragged_rank is None:
         ragged_rank = axes - (inner.rank or 0)
-    tensor = wrap(owned_storage(rows, dtype, ragged_rank))
+    tensor = wrap(in_scope(owned_storage(rows, dtype, ragged_rank)))
     if not 0 <= ragged_rank <= axes or not inner.is_compatible_with(tensor.shape[1 + ragged_rank :]):
         raise InvalidArgumentError(
             f"Lists nested {axes + 1} deep do not fit ragged_rank={ragged_rank} with inner_shape={inner_shape}."

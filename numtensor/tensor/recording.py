@@ -9,6 +9,7 @@ from typing import Any
 class _Current(threading.local):
     tracer: Any = None
     tapes: tuple[Any, ...] = ()
+    scope: Any = None  # The `devices.Scope` of the innermost `with` block.
     random_keys: Any = None  # Replaces the global random state while a dataset maps an element.
 
 

@@ -1,4 +1,4 @@
-"""What a tensor holds: a NumPy array, `Masked` integers or `Strings`; and `Ragged` or `Sparse` rows of those.
+"""What a tensor holds: a NumPy or device array, `Masked` integers or `Strings`; and `Ragged` or `Sparse` rows of those.
 
 Stored arrays are never written to. One that is shared with a dataset, a variable or the user is marked read-only.
 """
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from numtensor.errors import DTypeError
 from numtensor.kernels import bulk
 from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.gpu.array import DeviceArray, as_array, on_host
 from numtensor.kernels.memory import allocate, contiguous, copy_into
 from numtensor.tensor.strings import Strings, Words, common_words
 
@@ -24,7 +25,7 @@ Array: TypeAlias = NDArray[Any]
 class Masked:
     """Integers or booleans with gaps. Floats need no mask: their gaps are NaN."""
 
-    __slots__ = ("valid", "values")
+    __slots__ = ("__weakref__", "valid", "values")
 
     def __init__(self, values: Array, valid: Array) -> None:
         self.values = values
@@ -45,7 +46,7 @@ Dense: TypeAlias = Array | Masked | Strings
 class Ragged:
     """Row `i` is `values[splits[i] : splits[i + 1]]`. `splits` is int64, sorted, and spans `values` exactly."""
 
-    __slots__ = ("splits", "values")
+    __slots__ = ("__weakref__", "splits", "values")
 
     def __init__(self, values: "Dense | Ragged", splits: Array) -> None:
         self.values = values
@@ -76,7 +77,7 @@ class Ragged:
 class Sparse:
     """`values[i]` stands at `indices[i]`, which is within `shape`."""
 
-    __slots__ = ("indices", "shape", "values")
+    __slots__ = ("__weakref__", "indices", "shape", "values")
     sparse = True
 
     def __init__(self, indices: Array, values: Dense, shape: tuple[int, ...]) -> None:
@@ -98,6 +99,13 @@ class Sparse:
 
 
 Storage: TypeAlias = Dense | Ragged | Sparse
+
+
+def gpu_of(data: Any) -> Any:
+    """The GPU that the values are on, or None."""
+    while isinstance(data, Masked | Ragged | Sparse):
+        data = data.values
+    return getattr(data.codes if type(data) is Strings else data, "gpu", None)
 
 
 def sparse_of(data: Dense | Ragged) -> Sparse:
@@ -138,10 +146,10 @@ def with_gaps(values: Array, valid: Array) -> Array | Masked:
 def rearranged(data: Dense, move: Callable[[Array], Any]) -> Dense:
     """Apply a NumPy function that only moves elements, such as indexing, to any dense storage."""
     if isinstance(data, Masked):
-        return Masked(np.asarray(move(data.values)), np.asarray(move(data.valid)))
+        return Masked(as_array(move(data.values)), as_array(move(data.valid)))
     if isinstance(data, Strings):
-        return Strings(data.words, np.asarray(move(data.positions())))
-    return np.asarray(move(data))
+        return Strings(data.words, as_array(move(data.positions())))
+    return as_array(move(data))
 
 
 def combined(parts: Sequence[Dense], move: Callable[[list[Array]], Any]) -> Dense:
@@ -149,11 +157,11 @@ def combined(parts: Sequence[Dense], move: Callable[[list[Array]], Any]) -> Dens
     given: Any = parts
     if isinstance(parts[0], Strings):
         words, codes = common_words(given)
-        return Strings(words, np.asarray(move(codes)))
+        return Strings(words, as_array(move(codes)))
     if not any(isinstance(part, Masked) for part in parts):
-        return np.asarray(move(given))
+        return as_array(move(given))
     values = move([part.values if isinstance(part, Masked) else part for part in given])
-    return Masked(np.asarray(values), np.asarray(move([~missing_mask(part) for part in parts])))
+    return Masked(as_array(values), as_array(move([~missing_mask(part) for part in parts])))
 
 
 def concatenated(parts: Sequence[Any], axis: int = 0) -> Any:
@@ -170,7 +178,7 @@ def concatenated(parts: Sequence[Any], axis: int = 0) -> Any:
 
 
 def _joined(arrays: list[Array], axis: int) -> Array:
-    if sum(array.size for array in arrays) < LARGE * len(arrays) // 8:
+    if sum(array.size for array in arrays) < LARGE * len(arrays) // 8 or DeviceArray in set(map(type, arrays)):
         return np.concatenate(arrays, axis)
     ends = splits_of([array.shape[axis] for array in arrays])
     shape = list(arrays[0].shape)
@@ -224,7 +232,7 @@ def take_runs(data: Dense | Ragged, starts: Array, lengths: Array) -> Ragged:
         return Ragged(take_rows(data, bulk.run_positions(starts, lengths)), splits)
 
     def copy(array: Array) -> Array:
-        out = allocate((int(splits[-1]), *array.shape[1:]), array.dtype)
+        out = allocate((int(splits[-1]), *array.shape[1:]), array.dtype, gpu=gpu_of(array))
         return bulk.copy_runs(array, starts, splits[:-1], lengths, out)
 
     return Ragged(rearranged(data, copy), splits)
@@ -236,7 +244,7 @@ def padded(rows: Ragged, filler: Dense, width: int) -> Dense:
     count, lengths = len(rows.splits) - 1, np.diff(rows.splits)
 
     def pad(arrays: list[Array]) -> Array:
-        out = allocate((count * width, *values.shape[1:]), np.result_type(*arrays))
+        out = allocate((count * width, *values.shape[1:]), np.result_type(*arrays), gpu=gpu_of(values))
         copy_into(out, np.broadcast_to(arrays[1], out.shape))
         bulk.copy_runs(
             arrays[0].astype(out.dtype, copy=False), rows.splits[:-1], np.arange(count) * width, lengths, out
@@ -249,10 +257,10 @@ def padded(rows: Ragged, filler: Dense, width: int) -> Dense:
 def missing_mask(data: Dense) -> Array:
     """True where an element is missing."""
     if isinstance(data, Strings):
-        if data.codes is not None and not data.words.array.null_count:
-            return np.asarray(data.codes < 0)
+        if data.codes is not None and (not data.words.array.null_count or gpu_of(data)):
+            return as_array(data.codes < 0)
         return data.to_arrow().is_null().to_numpy(zero_copy_only=False).reshape(data.shape)
-    return ~data.valid if isinstance(data, Masked) else np.asarray(data != data)
+    return ~data.valid if isinstance(data, Masked) else as_array(data != data)
 
 
 def to_array(data: Dense) -> Array:
@@ -278,7 +286,8 @@ def to_list(data: Dense | Ragged) -> Any:
 
 
 def printable(data: Dense) -> Array:
-    """Like `to_array`, but gaps in integers become None."""
+    """Like `to_array`, but on the host, and gaps in integers become None."""
+    data = rearranged(data, on_host) if gpu_of(data) else data
     if isinstance(data, Masked) and not data.valid.all():
         return np.where(data.valid, data.values.astype(object), np.array(None))
     return to_array(data)

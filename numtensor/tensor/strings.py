@@ -25,6 +25,10 @@ class Words:
 
     def __init__(self, array: pa.Array) -> None:
         self.array = array
+        self._mirrors: dict[Any, tuple[Any, Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Words, (self.array,)
 
     @functools.cached_property
     def binary(self) -> pa.Array:
@@ -34,6 +38,12 @@ class Words:
     @functools.cached_property
     def buffers(self) -> tuple[NDArray[Any], NDArray[Any]]:
         return bytes_of(self.binary)
+
+    def buffers_on(self, gpu: Any, aside: bool = False) -> tuple[Any, Any]:
+        """A copy of the bytes and offsets on a GPU, which is made once."""
+        if gpu not in self._mirrors:
+            self._mirrors.setdefault(gpu, (gpu.upload(self.buffers[0], aside), gpu.upload(self.buffers[1], aside)))
+        return self._mirrors[gpu]
 
     @functools.cached_property
     def mean_bytes(self) -> float:
@@ -48,7 +58,7 @@ class Words:
 class Strings:
     """Element `i` is `words[codes.flat[i]]`, or `words[i]` without codes. Code -1 and null words are missing."""
 
-    __slots__ = ("codes", "shape", "words")
+    __slots__ = ("__weakref__", "codes", "shape", "words")
     dtype = np.dtype(object)
 
     def __init__(self, words: Words, codes: NDArray[Any] | None = None, shape: tuple[int, ...] | None = None) -> None:
@@ -64,7 +74,7 @@ class Strings:
         """The elements as a flat `large_binary` array."""
         if self.codes is None:
             return self.words.binary
-        codes = self.codes.reshape(-1)
+        codes = np.asarray(self.codes).reshape(-1)
         return self.words.binary.take(pa.array(codes, mask=codes < 0))
 
     def to_objects(self) -> NDArray[Any]:
@@ -88,7 +98,7 @@ class Strings:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A batch refers to all the words of its dataset, which should not travel with it.
-        if self.codes is not None and len(self.words.array) < self.codes.size:
+        if self.codes is not None and (len(self.words.array) < self.codes.size or hasattr(self.codes, "gpu")):
             return _restore, (self.words.binary, self.codes, None)
         return _restore, (pa.concat_arrays([self.to_arrow()]), None, self.shape)
 
@@ -103,7 +113,9 @@ def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
     starts: dict[Words, int] = {}
     arrays, codes, count = [], [], 0
     for part in parts:
-        if len(part.words.array) > used[part.words]:  # Leave the words that are not used behind.
+        if len(part.words.array) > used[part.words] and not hasattr(
+            part.codes, "gpu"
+        ):  # Leave the words that are not used behind.
             part = Strings(Words(part.to_arrow()), None, part.shape)
         if part.words not in starts:
             starts[part.words] = count

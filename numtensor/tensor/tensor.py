@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import gpu as backend
 from numtensor.kernels.memory import copy_of
-from numtensor.tensor.devices import CPU
+from numtensor.tensor.devices import name_of
 from numtensor.tensor.dtypes import BY_NUMPY, DType
 from numtensor.tensor.operators import Operators, registered
+from numtensor.tensor.placement import moved
 from numtensor.tensor.shape import TensorShape
-from numtensor.tensor.storage import Array, Dense, printable, read_only, to_array
+from numtensor.tensor.storage import Array, Dense, gpu_of, printable, read_only, to_array
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Symbol
 
@@ -44,7 +46,15 @@ class Stored:
     @property
     def device(self) -> str:
         """Where the values are, in TensorFlow's spelling."""
-        return CPU
+        return name_of(gpu_of(self._data))
+
+    def gpu(self, gpu_index: int = 0) -> Any:
+        """The same values on a GPU. They are copied unless they are there."""
+        return registered("to_device")(self, f"GPU:{gpu_index}")
+
+    def cpu(self) -> Any:
+        """The same values on the CPU. They are copied unless they are there."""
+        return registered("to_device")(self, "CPU:0")
 
     def get_shape(self) -> TensorShape:
         """`shape`."""
@@ -60,36 +70,62 @@ class Stored:
 class TensorLike(Stored, Operators):
     """What `Tensor` and `Variable` share."""
 
-    __slots__ = ()
+    __slots__ = ("_lent",)
+    _lent: Any
 
     def numpy(self) -> Any:
         """A writable copy of the values; for rank 0, a NumPy scalar. Strings are `bytes`, or None if missing."""
-        array = to_array(self._concrete())
+        array = self._on_host()
         if not array.ndim:
             return array[()]
-        return array if isinstance(self._data, Strings) else copy_of(array)
+        return array if isinstance(self._data, Strings) or gpu_of(self._data) else copy_of(array)
+
+    def _on_host(self) -> Array:
+        data = self._concrete()
+        return data if type(data) is np.ndarray else to_array(moved(data, None))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(read_only(to_array(self._concrete())), dtype, copy=copy)
+        if copy is False and gpu_of(self._data):
+            raise InvalidArgumentError(f"A tensor on {gpu_of(self._data)} becomes a NumPy array only as a copy.")
+        return np.array(read_only(self._on_host()), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def _exported(self, copy: bool | None = None) -> Any:
+        """The array for another library. PyTorch writes through read-only memory, and aborts on negative strides."""
         if isinstance(self._data, Strings):
             raise DTypeError("DLPack cannot carry strings. Turn them into numbers with a feature column first.")
         array = to_array(self._concrete())
-        # PyTorch writes through read-only memory, and aborts on negative strides.
-        if not array.flags.writeable or min(array.strides, default=0) < 0:
-            if options.get("copy") is False:
-                raise BufferError("This tensor shares its memory, so it can only be exported as a copy.")
-            array = copy_of(array)
-        return array.__dlpack__(**{name: value for name, value in options.items() if value is not None})
+        if not copy and array.flags.writeable and min(array.strides, default=0) >= 0:
+            return array
+        if copy is False:
+            raise BufferError("This tensor shares its memory, so it can only be exported as a copy.")
+        return copy_of(array)
+
+    def __dlpack__(self, *, stream: Any = None, copy: bool | None = None, **options: Any) -> Any:
+        if gpu_of(self._data) is None:
+            return self._exported(copy).__dlpack__(
+                **{name: value for name, value in options.items() if value is not None}
+            )
+        if options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(f"This tensor is on {gpu_of(self._data)}. Move it with .cpu() or .gpu() first.")
+        return backend.exchange.to_dlpack(self._exported(copy), stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        gpu = gpu_of(self._data)
+        return _DLPACK_CPU if gpu is None else (backend.exchange.DLPACK_CUDA, gpu.index)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if gpu_of(self._data) is None or isinstance(self._data, Strings):
+            raise AttributeError("Only numbers on a GPU have __cuda_array_interface__.")
+        # A consumer keeps only the tensor alive, so any copy must live as long as that.
+        if getattr(self, "_lent", (None,))[0] is not self._data:
+            self._lent = self._data, self._exported(), getattr(self, "_lent", None)
+        return backend.exchange.to_interface(self._lent[1])
 
     def _item(self) -> Any:
         if math.prod(self._concrete().shape) != 1:
             raise InvalidArgumentError(f"A tensor of shape {self.shape} is not one value. Index it, or use .numpy().")
-        return to_array(self._data).item()
+        return self._on_host().item()
 
     def __int__(self) -> int:
         return int(self._item())

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.kernels.memory import copy_of
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.operators import registered
+from numtensor.tensor.placement import in_scope, moved
 from numtensor.tensor.recording import refuse_tracing
-from numtensor.tensor.storage import Array, Dense, map_arrays, read_only
+from numtensor.tensor.storage import Array, Dense, gpu_of, map_arrays, read_only
 from numtensor.tensor.tensor import Tensor, TensorLike
 
 # One for all variables: updates are short, and a lock of its own would stop a variable from being copied.
@@ -27,34 +29,44 @@ class Variable(TensorLike):
     Gradient tapes watch it if it is `trainable`, and traced functions read it anew on each call.
     """
 
-    __slots__ = ("__weakref__", "_memory", "name", "trainable")
+    __slots__ = ("__weakref__", "_memory", "_mirrors", "name", "trainable")
 
     def __init__(
         self, initial_value: Any, trainable: bool | None = None, *, name: str | None = None, dtype: Any = None
     ) -> None:
         refuse_tracing(MAKES_A_VARIABLE)
-        self._keep(convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)._concrete())
+        value = convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
+        self._keep(in_scope(value._concrete()))
         self.name = f"{name or 'Variable'}:0"
         self.trainable = trainable is None or bool(trainable)
 
     def _keep(self, data: Dense) -> None:
         self._memory = map_arrays(data, copy_of)
-        self._data = _published(self._memory) if isinstance(data, np.ndarray) else map_arrays(self._memory, read_only)
+        self._mirrors: dict[Any, Any] = {}
+        self._data = _published(self._memory) if isinstance(data, ARRAYS) else map_arrays(self._memory, read_only)
 
     def _replace(self, data: Dense) -> None:
         if data.shape != self._data.shape:
             raise InvalidArgumentError(f"{self.name} has shape {self.shape}, so it cannot take a {data.shape} value.")
-        self._keep(data)
+        self._keep(moved(data, gpu_of(self._data)))
 
     def _update(self, change: Callable[[Array], None]) -> None:
         """Let `change` write to the memory: in place, unless some tensor still shows it."""
-        if not isinstance(self._memory, np.ndarray):
+        if not isinstance(self._memory, ARRAYS):
             raise DTypeError(f"{self.name} holds text or gaps, so it can only be assigned as a whole.")
         shown = weakref.ref(self._data)
         self._data = _published(self._memory)
         if shown() is not None:
             self._keep(self._memory)
         change(self._memory)
+        self._mirrors = {}
+
+    def _mirror_on(self, gpu: Any) -> Any:
+        """A copy of the values on another device, which is kept until they change."""
+        with UPDATING:
+            if gpu not in self._mirrors:
+                self._mirrors[gpu] = moved(self._data, gpu)
+            return self._mirrors[gpu]
 
     def _concrete(self) -> Any:
         refuse_tracing("reads the values of a variable")
@@ -92,6 +104,10 @@ class Variable(TensorLike):
         )
 
 
-def _published(memory: Array) -> Array:
+def _published(memory: Any) -> Array:
     """A read-only array that every view of it keeps alive, so that its life tells whether any is left."""
-    return np.asarray(memoryview(memory).toreadonly())  # type: ignore[arg-type]
+    if gpu_of(memory) is None:
+        return np.asarray(memoryview(memory).toreadonly())
+    view: Any = read_only(memory)
+    view.base = None
+    return view

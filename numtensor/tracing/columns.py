@@ -11,12 +11,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from numtensor.kernels.gpu.array import ARRAYS, DeviceArray
+from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import (
     Array,
     Masked,
     Ragged,
     Sparse,
     concatenated,
+    gpu_of,
     rearranged,
     reshaped,
     slice_rows,
@@ -27,7 +30,7 @@ from numtensor.tensor.strings import Strings
 
 Column: TypeAlias = Any
 
-DENSE = (np.ndarray, Masked, Strings)
+DENSE: Any = (*ARRAYS, Masked, Strings)
 
 
 class Listed:
@@ -72,6 +75,8 @@ def elements(column: Column) -> Iterator[Any]:
     if type(column) is np.ndarray:
         # `iter` would give scalars in place of arrays of rank 0.
         return iter(column) if column.ndim > 1 or not column.size else np.nditer(column, order="C")
+    if type(column) is DeviceArray:
+        return iter(column)
     if isinstance(column, Strings):
         return map(Strings, itertools.repeat(column.words), elements(column.positions()))
     if isinstance(column, Masked):
@@ -88,6 +93,17 @@ def taken(column: Column, rows: Array) -> Column:
     return (
         Listed([column.items[row] for row in rows.tolist()]) if isinstance(column, Listed) else take_rows(column, rows)
     )
+
+
+def on(column: Column, gpu: Any, aside: bool = False) -> Column:
+    """The column on a device."""
+    if isinstance(column, Listed):
+        return Listed([moved(item, gpu, aside) for item in column.items])
+    return moved(column, gpu, aside)
+
+
+def first_gpu(given: Sequence[Column]) -> Any:
+    return next(filter(None, (gpu_of(c.items[0] if isinstance(c, Listed) else c) for c in given)), None)
 
 
 def inverse(places: Sequence[Array]) -> Array:
@@ -137,7 +153,7 @@ def evened(column: Column) -> Column:
 
 def byte_size(data: Any) -> int:
     """About how much memory a column or any storage takes."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, ARRAYS):
         return data.nbytes
     if isinstance(data, Strings):
         return int(math.prod(data.shape) * data.words.mean_bytes)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor import config
+from numtensor import settings
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels.memory import copy_of
 from numtensor.ops.arguments import borrowed
@@ -63,7 +63,7 @@ class Function:
         if self.input_signature is not None:
             args, kwargs, kinds = self._conformed(args, kwargs)
         structure, given = flatten((args, kwargs), lists=True)
-        eager = config.functions_run_eagerly() or (recorders and (current.tracer or current.tapes))
+        eager = settings.functions_run_eagerly() or (recorders and (current.tracer or current.tapes))
         leaves = [leaf if type(leaf) is Tensor else _argument(leaf, copy=bool(eager)) for leaf in given]
         traced = None if eager else self._trace(structure, leaves, kinds)
         if traced is None:

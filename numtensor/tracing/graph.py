@@ -4,9 +4,13 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from numtensor.kernels.gpu.array import OPENED
+from numtensor.ops.variables import READ
 from numtensor.tensor.op import Effect, Op, apply, run
+from numtensor.tensor.placement import common_device, moved, working_on
 from numtensor.tensor.ragged import wrap
-from numtensor.tensor.storage import to_array
+from numtensor.tensor.recording import current
+from numtensor.tensor.storage import gpu_of, to_array
 from numtensor.tensor.symbol import Abstract
 
 
@@ -69,6 +73,25 @@ def resolved(node: Node, value_of: Callable[[int], Any]) -> dict[str, Any]:
 
 def execute(graph: Graph, inputs: list[Any]) -> list[Any]:
     """The storage of the outputs, for that of the inputs."""
+    if not OPENED:
+        return _execute(graph, inputs)
+    gpu = common_device("The function", inputs)
+    if gpu is None and current.scope is None:
+        with working_on(captured_gpu(graph)):
+            return _execute(graph, inputs)
+    with working_on(gpu):
+        return [moved(data, gpu) for data in _execute(graph, [moved(data, gpu) for data in inputs])]
+
+
+def captured_gpu(graph: Graph) -> Any:
+    parts = list(graph.walk())
+    variables = [node.attributes["variable"]._data for part in parts for node in part.nodes if node.op is READ]
+    return next(
+        filter(None, map(gpu_of, [*variables, *(data for part in parts for data in part.constants.values())])), None
+    )
+
+
+def _execute(graph: Graph, inputs: list[Any]) -> list[Any]:
     values = dict(enumerate(inputs))
     while True:
         values.update(graph.constants)

@@ -6,13 +6,17 @@ from typing import Any, NamedTuple, Self
 
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.gpu.array import OPENED
+from numtensor.ops.transfers import to_gpu_or_cpu
 from numtensor.ops.variables import READ
 from numtensor.tensor import recording
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.nest import flatten
 from numtensor.tensor.op import Op
+from numtensor.tensor.placement import working_on
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.sparse import SparseTensor
+from numtensor.tensor.storage import gpu_of
 from numtensor.tensor.tensor import Stored
 from numtensor.tensor.variable import Variable
 
@@ -141,5 +145,8 @@ def _backward(entries: list[_Entry], gradients: dict[int, Any], sources: set[int
                 if op.gradient is None:
                     part = g
                 else:
-                    part = op.gradient(index, convert_to_tensor(g), result, *inputs, **attributes)
+                    with working_on(gpu_of(result._data)):
+                        part = op.gradient(index, convert_to_tensor(g), result, *inputs, **attributes)
+                if OPENED and part is not None and recording.current.tracer is None:
+                    part = to_gpu_or_cpu(part, gpu_of(tensor._data))
                 _accumulate(gradients, tensor, part)

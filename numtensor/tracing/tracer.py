@@ -135,7 +135,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Abstract], source: Any,
 def _run(function: Callable[..., Any], inputs: Sequence[Abstract], planned: list[bool], lists: bool) -> _Path:
     path = _Path(planned)
     try:
-        with recording.replaced(tracer=path, tapes=()):
+        with recording.replaced(tracer=path, tapes=(), scope=None):
             structure, leaves = flatten(function([wrap(path.symbol(kind)) for kind in inputs]), lists)
             if any(isinstance(leaf, IndexedSlices) for leaf in leaves):
                 path.refuse("returns IndexedSlices")

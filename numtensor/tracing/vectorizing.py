@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.kernels.gpu.array import OPENED, on_host
 from numtensor.ops.random import KEY
 from numtensor.ops.shapes import SIZE
 from numtensor.tensor.op import run
+from numtensor.tensor.placement import working_on
 from numtensor.tensor.storage import Array, Ragged, reshaped, row_ids, to_array
 from numtensor.tracing import columns
 from numtensor.tracing.columns import DENSE, Column
-from numtensor.tracing.graph import Graph, Node, resolved
+from numtensor.tracing.graph import Graph, Node, captured_gpu, resolved
 
 # The random keys of an op, given its seed and slot, for the elements at these places of the block.
 Keys = Callable[[int | None, int, Array], Array]
@@ -36,7 +38,11 @@ class BlockRun:
         self.largest = 0
 
     def outputs(self, graph: Graph, inputs: list[Column], count: int) -> list[Column]:
-        return self._run(graph, dict(enumerate(map(Each, inputs))), np.arange(count))
+        values, places = dict(enumerate(map(Each, inputs))), np.arange(count)
+        if not OPENED or (gpu := columns.first_gpu(inputs) or captured_gpu(graph)) is None:
+            return self._run(graph, values, places)
+        with working_on(gpu):
+            return [columns.on(column, gpu) for column in self._run(graph, values, places)]
 
     def _run(self, graph: Graph, values: dict[int, Any], places: Array) -> list[Column]:
         values.update(graph.constants)
@@ -54,7 +60,9 @@ class BlockRun:
             return [_column(values[slot], len(places)) for slot in ending]
         if isinstance(ending, Exception):
             raise copy.copy(ending)
-        truth = to_array(columns.evened(_column(values[ending.condition], len(places)))).reshape(-1).astype(bool)
+        truth = (
+            on_host(to_array(columns.evened(_column(values[ending.condition], len(places))))).reshape(-1).astype(bool)
+        )
         sides = [
             (side, np.flatnonzero(chosen))
             for side, chosen in zip(ending[1:], (truth, ~truth), strict=True)
@@ -83,7 +91,7 @@ def apply_to_block(node: Node, values: dict[int, Any], count: int) -> Any:
     """The node's result for `count` elements."""
     op, inputs = node.op, [values[slot] for slot in node.inputs]
     each = [value.column for value in inputs if type(value) is Each]
-    late = [to_array(values[slot].column) for slot in node.late if type(values[slot]) is Each]
+    late = [on_host(to_array(values[slot].column)) for slot in node.late if type(values[slot]) is Each]
     if not each and not late:
         return run(op, op.evaluate, inputs, resolved(node, values.__getitem__) if node.late else node.attributes)
     rows = [column for column in each if isinstance(column, Ragged)]

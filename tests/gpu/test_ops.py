@@ -1,0 +1,74 @@
+"""The table of ops on a GPU: values against NumPy, and batching rules and gradients against the CPU."""
+
+import numpy as np
+import pytest
+
+import numtensor as nt
+from numtensor.errors import UnimplementedError
+from tests.op_table import CASES
+from tests.test_ops import assert_equal, inputs_for, tensors
+
+HOST_ONLY = set(
+    """argsort join reduce_join searchsorted ragged_sparse sort split_and_join
+    split_text substr text_operators to_text_and_back top_k unique upper""".split()
+)
+ON_GPU = {name: case for name, case in CASES.items() if name not in HOST_ONLY}
+
+
+def on_gpu(arrays):
+    return [x.gpu() for x in tensors(arrays)]
+
+
+def reversed_on_gpu(arrays):
+    return [
+        nt.reverse(x, list(range(x.ndim)))
+        for x in on_gpu([np.asarray(np.flip(array), array.dtype) for array in arrays])
+    ]
+
+
+@pytest.mark.parametrize("case", ON_GPU.values(), ids=ON_GPU)
+def test_values(case):
+    random = np.random.default_rng(0)
+    for dtype in case.dtypes:
+        for sizes in (None, {"a": 3, "b": 35, "c": 2}):
+            arrays = inputs_for(case, dtype, random, sizes)
+            for move in (on_gpu, reversed_on_gpu):
+                got = case.ours(*move(arrays))
+                assert "GPU:0" in got.device
+                assert_equal(got, case.numpy(*arrays))
+
+
+@pytest.mark.parametrize("name", sorted(HOST_ONLY))
+def test_host_only_ops_say_so(name):
+    case = CASES[name]
+    with pytest.raises(UnimplementedError, match=r"only on the CPU.*\.cpu\(\)"):
+        case.ours(*on_gpu(inputs_for(case, case.dtypes[0], np.random.default_rng(0))))
+
+
+@pytest.mark.parametrize("case", ON_GPU.values(), ids=ON_GPU)
+def test_maps(case):
+    random, sizes = np.random.default_rng(0), {"a": 2, "b": 3, "c": 2}
+    elements = [inputs_for(case, case.dtypes[0], random, sizes) for _ in range(3)]
+    ds = nt.data.Dataset.from_tensor_slices(tuple(tensors(map(np.stack, zip(*elements, strict=True)))))
+    for got, arrays in zip(ds.to_device("GPU:0").map(case.ours), elements, strict=True):
+        assert "GPU:0" in got.device
+        assert_equal(got, case.numpy(*arrays))
+
+
+@pytest.mark.parametrize("name", [name for name, case in ON_GPU.items() if "float64" in case.dtypes])
+def test_gradients(name):
+    case, random = CASES[name], np.random.default_rng(0)
+    arrays = inputs_for(case, "float64", random, {"a": 3, "b": 4, "c": 2})
+    weights = random.normal(size=np.shape(case.numpy(*arrays)))
+
+    def gradients(*inputs):
+        floats = [x for x in inputs if x.dtype.is_floating]
+        with nt.GradientTape() as tape:
+            tape.watch(floats)
+            loss = nt.cast(case.ours(*inputs), nt.float64) * weights
+        return list(map(nt.convert_to_tensor, tape.gradient(loss, floats, unconnected_gradients="zero")))
+
+    for function in (gradients, nt.function(gradients)):
+        for got, want in zip(function(*on_gpu(arrays)), gradients(*tensors(arrays)), strict=True):
+            assert "GPU:0" in got.device
+            assert_equal(got, want)
