@@ -187,14 +187,17 @@ def built(source, rows, steps):
 @settings(max_examples=120)
 @given(pipelines, st.integers(0, 9))
 def test_pipelines_follow_the_model(block_rows, thread_count, pipeline, pause):
-    want = functools.reduce(lambda xs, step: STEPS[step[0]][1](xs, step[1]), pipeline[2], list(range(pipeline[1])))
+    stages = itertools.accumulate(pipeline[2], lambda xs, s: STEPS[s[0]][1](xs, s[1]), initial=list(range(pipeline[1])))
+    *inputs, want = stages
+    # As in TensorFlow, repeating a dataset of unknown length counts as endless, even if it turns out to be empty.
+    countable = all(xs or name != "cycle" for xs, (name, _) in zip(inputs, pipeline[2], strict=True))
     with (
         mock.patch("numtensor.data.blocks.BLOCK_ROWS", block_rows),
         mock.patch("numtensor.settings._num_threads", thread_count),
     ):
         dataset = built(*pipeline)
         assert [list(dataset.as_numpy_iterator()) for _ in range(2)] == [want, want]
-        assert int(dataset.cardinality()) in (len(want), nt.data.UNKNOWN_CARDINALITY)
+        assert not countable or int(dataset.cardinality()) in (len(want), nt.data.UNKNOWN_CARDINALITY)
         assert int(dataset.reduce(np.int64(0), nt.add)) == sum(want)
 
         first, second = iter(dataset), iter(built(*pipeline))

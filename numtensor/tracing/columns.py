@@ -46,7 +46,7 @@ class Listed:
 
 def _form(data: Any) -> Any:
     """What must be equal for storage to be joined on its first axis."""
-    return (data.shape[1:], data.dtype) if isinstance(data, (*DENSE, Ragged)) and data.shape else None
+    return (data.shape[1:], data.dtype) if (isinstance(data, DENSE) or type(data) is Ragged) and data.shape else None
 
 
 def packed(items: Sequence[Any]) -> Column:
