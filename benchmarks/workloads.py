@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import chains, pipelines, tables
+from benchmarks import chains, fitting, pipelines, tables
 from benchmarks import contestants as run
 from benchmarks.measuring import best_seconds, peak_megabytes, timed
 
@@ -71,6 +71,10 @@ def chain(name, size):
     return Workload(2, lambda: np.random.default_rng(6).integers(0, 10_000, size, np.int32), contestants)
 
 
+def fit(target, peer, name):
+    return Workload(target, lambda: fitting.table(2_000_000), {"numtensor": fitting.fit_numtensor, name: peer})
+
+
 PANDAS_PEERS = {"get_dummies": run.census_get_dummies, "scikit-learn": run.census_scikit_learn}
 
 MAIN = {
@@ -97,6 +101,15 @@ MAIN = {
             "numtensor": partial(pipelines.character_windows, library=run.numtensor),
             "tf.data": partial(pipelines.character_windows, library=run.tensorflow),
         },
+    ),
+    "fit_against_scikit_learn": fit(5, fitting.fit_scikit_learn, "ColumnTransformer"),
+    "fit_against_feature_space": fit(10, fitting.fit_feature_space, "FeatureSpace"),
+    "fit_against_polars": fit(2, fitting.fit_polars, "Polars"),
+    "feeding_pytorch": Workload(
+        10,
+        lambda: tables.census(102_400),
+        {"numtensor": fitting.feed_numtensor, "DataLoader over encoded rows": fitting.feed_rows},
+        tables.census_columns,
     ),
     "first_result_empty_cache": first_result(1, empty_cache=True),
 }

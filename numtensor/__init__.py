@@ -1,6 +1,20 @@
 """TensorFlow's data preparation without TensorFlow: tensors, datasets and feature columns on Numba kernels."""
 
-from numtensor import config, data, errors, feature_column, layers, linalg, math, nn, ragged, random, sparse, strings
+from numtensor import (
+    config,
+    data,
+    errors,
+    feature_column,
+    interop,
+    layers,
+    linalg,
+    math,
+    nn,
+    ragged,
+    random,
+    sparse,
+    strings,
+)
 from numtensor.ops.arithmetic import *
 from numtensor.ops.callbacks import *
 from numtensor.ops.casting import *

@@ -30,6 +30,10 @@ class ResourceExhaustedError(OpError, MemoryError):
     """A result would not fit in memory."""
 
 
+class FailedPreconditionError(OpError, RuntimeError, ValueError):
+    """Something has to be done first, such as fitting a layer."""
+
+
 class PlacementError(InvalidArgumentError):
     """An op's inputs are on different devices."""
 

@@ -4,8 +4,6 @@ import collections
 import contextlib
 import json
 import math
-import os
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from types import NoneType
@@ -18,6 +16,7 @@ from numtensor import ops
 from numtensor.data.blocks import Block
 from numtensor.data.node import Signature
 from numtensor.errors import DTypeError, InvalidArgumentError, NotFoundError
+from numtensor.files import PartialFile
 from numtensor.tensor import dtypes
 from numtensor.tensor.from_arrow import from_arrow, to_arrow
 from numtensor.tensor.from_python import DEEPEST_NESTING
@@ -138,7 +137,7 @@ class Writer:
     ) -> None:
         if any(type(kind) is not Abstract for kind in signature.kinds):
             raise DTypeError("Windows cannot be saved as they are. Use flat_map(lambda window: window.batch(size)).")
-        self._path, self._kinds, self._codec = path, signature.kinds, codec
+        self._kinds, self._codec = signature.kinds, codec
         self._fixed = [exact and kind.shape is not None and all(kind.shape) and not kind.sparse for kind in self._kinds]
         leaves = [
             {
@@ -153,14 +152,12 @@ class Writer:
         ]
         header = {"version": FORMAT_VERSION, "structure": _structure_to_json(signature.structure), "leaves": leaves}
         self._metadata = {_KEY: json.dumps(header | {"exact": exact, "pipeline": pipeline})}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._partial = path.with_name(f"{path.name}.{secrets.token_hex(6)}.partial")
-        self._file, self._writer = self._partial.open("xb"), None
+        self._partial, self._writer = PartialFile(path), None
 
     def _open(self, schema: pa.Schema) -> Any:
         options = pa.ipc.IpcWriteOptions(compression=self._codec)
         self._writer = self._writer or pa.ipc.new_file(
-            self._file, schema.with_metadata(self._metadata), options=options
+            self._partial.file, schema.with_metadata(self._metadata), options=options
         )
         return self._writer
 
@@ -171,16 +168,10 @@ class Writer:
 
     def finish(self) -> None:
         self._open(pa.schema([])).close()
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
-        self._partial.replace(self._path)
+        self._partial.finish()
 
     def discard(self) -> None:
-        """Remove what is left if `finish` was not reached."""
-        with contextlib.suppress(OSError):
-            self._file.close()
-        self._partial.unlink(missing_ok=True)
+        self._partial.discard()
 
 
 class File:

@@ -48,7 +48,11 @@ class Block:
         return Block([columns.taken(column, rows) for column in self.columns], len(rows))
 
     def on(self, gpu: Any, aside: bool = False) -> "Block":
-        return Block([columns.on(column, gpu, aside) for column in self.columns], self.count, self.error)
+        later: Any = [] if aside else None
+        block = Block([columns.on(column, gpu, later) for column in self.columns], self.count, self.error)
+        if later:
+            gpu.copy_aside(later)
+        return block
 
     def elements(self) -> Iterator[tuple[Any, ...]]:
         return zip(*map(columns.elements, self.columns), strict=True) if self.columns else iter([()] * self.count)

@@ -10,6 +10,7 @@ from numtensor.data.blocks import Block, joined
 from numtensor.data.indexed import Indexed, Source, table_of
 from numtensor.data.node import Node, Request
 from numtensor.data.sources import kept, shareable
+from numtensor.extras import required
 
 _SECONDS_TO_STOP = 2  # A producer that is stuck in the user's code is left to end by itself.
 
@@ -115,21 +116,17 @@ class Progress(Node):
     def __init__(self, parent: Node, options: dict[str, Any]) -> None:
         super().__init__(parent)
         self._options = options
-        _bar_type()
+        bar_type()
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         total = None if self.count in (None, math.inf) else self.count
         step = int(min(max(request.grain, (total or 0) // 1000), 2**62))
-        with _bar_type()(**{"total": total, "initial": request.start, **self._options}) as bar:
+        with bar_type()(**{"total": total, "initial": request.start, **self._options}) as bar:
             for block in self.parent.blocks(request):
                 for start in range(0, block.count, step):
                     bar.update((piece := block[start : start + step]).count)
                     yield piece
 
 
-def _bar_type() -> Any:
-    try:
-        from tqdm.auto import tqdm
-    except ImportError:
-        raise ImportError("Dataset.progress needs tqdm. Install numtensor's `progress` extra, or tqdm.") from None
-    return tqdm
+def bar_type() -> Any:
+    return required("tqdm.auto", "A progress bar", "progress").tqdm

@@ -109,9 +109,9 @@ def _by_block(plan: Node, request: Request, numpy: bool) -> abc.Iterator[abc.Ite
 class Iterator:
     """One pass over a dataset. Threads may share it. After an element's error, it goes on with the next element."""
 
-    def __init__(self, plan: Node, numpy: bool) -> None:
+    def __init__(self, plan: Node, numpy: bool, epoch: Epoch | None = None) -> None:
         self._plan, self._numpy, self._lock = plan, numpy, threading.Lock()
-        self._start(plan.upcoming_epoch(), 0)
+        self._start(epoch or plan.upcoming_epoch(), 0)
 
     def _start(self, epoch: Epoch, position: int) -> None:
         self._epoch, self._position = epoch.begin(), position

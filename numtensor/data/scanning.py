@@ -15,6 +15,7 @@ from numtensor.kernels.bulk import UFUNCS
 from numtensor.ops.batching import to_rank
 from numtensor.tensor import nest
 from numtensor.tensor.op import Effect
+from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import map_arrays, read_only
 from numtensor.tensor.symbol import Abstract
 from numtensor.tracing.optimizing import optimized
@@ -29,7 +30,7 @@ class Scan(Peeking):
         super().__init__(parent)
         self.name, self._reduces = "reduce" if reduces else "scan", reduces
         self._structure, leaves = nest.flatten(initial)
-        self._initial = [map_arrays(as_result(leaf)._data, read_only) for leaf in leaves]
+        self._initial = [map_arrays(moved(as_result(leaf)._data, None), read_only) for leaf in leaves]
         self._kinds = list(map(Abstract.of, self._initial))
         given = Signature(
             nest.Structure(tuple, None, (self._structure, parent.signature.structure)),

@@ -11,12 +11,14 @@ from numtensor.data.epochs import Chance, Epoch
 from numtensor.data.node import Node, Signature
 from numtensor.data.traced import Rows, Window
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.ops.random import global_seed, key_of
 from numtensor.tensor import dtypes, nest
 from numtensor.tensor.op import Effect
+from numtensor.tensor.placement import working_on
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current
-from numtensor.tensor.storage import Array
+from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 from numtensor.tracing.captures import frozen
@@ -159,6 +161,9 @@ class Stage:
 
     def on_element(self, leaves: Sequence[Any], traced: bool, draws: Draws | None) -> Any:
         """The storage of the result's leaves, or the exception."""
+        if OPENED and current.scope is None and (gpu := next(filter(None, map(gpu_of, leaves)), None)):
+            with working_on(gpu):
+                return self.on_element(leaves, traced, draws)
         outer, current.random_keys = current.random_keys, draws
         try:
             if traced and self.trace is not None:

@@ -3,8 +3,8 @@
 import dataclasses
 import pickle
 import reprlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from numtensor import kernels
 from numtensor.errors import DTypeError
@@ -21,12 +21,30 @@ class DerivedInput(Protocol):
     @property
     def key(self) -> str: ...
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns of the batch that it reads."""
+
     def derive(self, batch: Any) -> Any: ...
 
     def __hash__(self) -> int: ...
 
 
-class FeatureColumn:
+class PicklesFunctions:
+    """For a dataclass that may hold lambdas, which `pickle` alone would refuse."""
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _made, (type(self), {name: _ByValue(v) if callable(v) else v for name, v in self._arguments().items()})
+
+
+def _made(kind: type, arguments: dict[str, Any]) -> Any:
+    return kind(**arguments)
+
+
+class FeatureColumn(PicklesFunctions):
     """An immutable description. Columns with equal arguments are equal."""
 
     @property
@@ -44,8 +62,33 @@ class FeatureColumn:
         """What the column reads from a batch."""
         raise NotImplementedError
 
-    def _arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+    def _inner(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("source_column", "categorical_column", "keys") if hasattr(self, name)
+        }
+
+    def walk(self) -> Iterator["FeatureColumn"]:
+        """The columns inside this one, and then itself."""
+        for value in self._inner().values():
+            for inner in value if isinstance(value, tuple) else [value]:
+                yield from () if isinstance(inner, str) else inner.walk()
+        yield self
+
+    def rewritten(self, change: Callable[[Any], Any]) -> Any:
+        """This column with `change` applied to it, and then to each one inside the result."""
+
+        def each(value: Any) -> Any:
+            return (
+                tuple(map(each, value))
+                if isinstance(value, tuple)
+                else value
+                if isinstance(value, str)
+                else value.rewritten(change)
+            )
+
+        column = change(self)
+        inner = {name: each(value) for name, value in column._inner().items()}
+        return column if inner == column._inner() else dataclasses.replace(column, **inner)
 
     def __eq__(self, other: object) -> bool:
         return other is self or (type(other) is type(self) and other._arguments() == self._arguments())
@@ -54,12 +97,12 @@ class FeatureColumn:
         return hash(self.name)  # A vocabulary can be too long to hash often.
 
     def __repr__(self) -> str:
-        shown = {name: reprlib.repr(v) if isinstance(v, tuple) else repr(v) for name, v in self._arguments().items()}
+        shown = {
+            name: reprlib.repr(v) if isinstance(v, tuple) else repr(v)
+            for name, v in self._arguments().items()
+            if name != "origin" or v
+        }
         return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in shown.items())})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self._arguments().values()
-        return type(self), tuple(_ByValue(value) if callable(value) else value for value in arguments)
 
 
 class _ByValue:
@@ -117,6 +160,33 @@ class DenseColumn(FeatureColumn):
     def lower_values(self, lowering: "Lowering", out: Any, stride: int) -> None:
         """Add the steps that write the floats. Not called for a column of counts."""
         raise NotImplementedError
+
+
+class LearnedColumn(FeatureColumn):
+    """A column with a part that comes from data. Fitting makes a new column."""
+
+    is_fitted: bool
+
+    def summarize(self, batch: Any) -> Any:
+        """A summary of one batch, with a method `merged`."""
+        raise NotImplementedError
+
+    def fitted(self, summary: Any, update: bool) -> Self:
+        raise NotImplementedError
+
+    def learned(self) -> list[Any]:
+        """What was learned, as plain values."""
+        raise NotImplementedError
+
+    def with_learned(self, *state: Any) -> Self:
+        """The column with the result of `learned`, which is checked."""
+        raise NotImplementedError
+
+
+def batch_keys(columns: Iterable[FeatureColumn]) -> list[str]:
+    """The names of the columns of a batch that these read."""
+    inputs = (name for column in columns for name in column.inputs())
+    return list(dict.fromkeys(key for name in inputs for key in ([name] if isinstance(name, str) else name.keys)))
 
 
 def checked_key(key: Any) -> str:

@@ -1,7 +1,7 @@
 """Categorical columns that need no vocabulary: hashed, identity and weighted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from numtensor.feature_column.base import (
     checked_categorical,
     checked_key,
 )
-from numtensor.feature_column.features import fetch, storage_of
+from numtensor.feature_column.derived import keyed
+from numtensor.feature_column.features import Feature, fetch, storage_of
 from numtensor.feature_column.lowering import Ids, Lowering, Source
 from numtensor.kernels.codes import UNKNOWN
 from numtensor.tensor import dtypes
@@ -32,17 +33,25 @@ class KeyedColumn(CategoricalColumn):
     """A categorical column that reads one input and is named after it."""
 
     key: str
+    origin: DerivedInput | None = field(default=None, kw_only=True)
+
+    @property
+    def input(self) -> str | DerivedInput:
+        return self.origin or self.key
+
+    def read(self, batch: Any) -> Feature:
+        return Feature(self.key, fetch(batch, self.key) if self.origin is None else self.origin.derive(batch))
 
     @property
     def name(self) -> str:
         return self.key
 
     def inputs(self) -> Iterator[str | DerivedInput]:
-        yield self.key
+        yield self.input
 
     def source(self, lowering: Lowering, dtype: DType | None, expects: str) -> Source:
         """The input, if it is of the kind that `dtype` declares: text or integers."""
-        source = lowering.source(self.key)
+        source = lowering.source(self.input)
         if dtype is dtypes.string and not source.layout.is_text:
             raise source.wrong_kind(f"but {expects} text. Convert the column with .astype('string'), or use integers.")
         if dtype is not None and dtype is not dtypes.string and source.layout.is_text:
@@ -103,6 +112,10 @@ class _Weights(NamedTuple):
     key: str
     ids_key: str | None
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key,)
+
     def derive(self, batch: Any) -> Any:
         weights = fetch(batch, self.key)
         ids = None if self.ids_key is None else fetch(batch, self.ids_key)
@@ -149,7 +162,9 @@ class WeightedCategoricalColumn(CategoricalColumn):
     @property
     def _weights(self) -> _Weights:
         column = self.categorical_column
-        return _Weights(self.weight_feature_key, column.key if isinstance(column, KeyedColumn) else None)
+        return _Weights(
+            self.weight_feature_key, column.key if isinstance(column, KeyedColumn) and column.origin is None else None
+        )
 
     def inputs(self) -> Iterator[str | DerivedInput]:
         yield from self.categorical_column.inputs()
@@ -186,25 +201,33 @@ def checked_category_dtype(key: str, dtype: Any) -> DType:
     return dtype
 
 
-def categorical_column_with_hash_bucket(key: str, hash_bucket_size: int, dtype: Any = None) -> HashedCategoricalColumn:
+def categorical_column_with_hash_bucket(
+    key: Any, hash_bucket_size: int, dtype: Any = None, *, separator: str | None = None
+) -> HashedCategoricalColumn:
     """Ids by hashing: the fingerprint of each value, an integer as its decimal text, modulo `hash_bucket_size`.
 
-    With a `dtype`, input of the other kind (text or integers) is refused. Without one, both are taken.
+    With a `dtype`, input of the other kind (text or integers) is refused. Without one, both are taken. With a
+    `separator`, each text is a list of values.
     """
-    key = checked_key(key)
+    key, origin = keyed(key, separator, integers=dtype is not None and dtypes.as_dtype(dtype).is_integer)
     size = whole_number(f"The hash_bucket_size of {key!r}", hash_bucket_size, 1, 2**63 - 1)
-    return HashedCategoricalColumn(key, size, None if dtype is None else checked_category_dtype(key, dtype))
+    return HashedCategoricalColumn(
+        key, size, None if dtype is None else checked_category_dtype(key, dtype), origin=origin
+    )
 
 
 def categorical_column_with_identity(
-    key: str, num_buckets: int, default_value: int | None = None
+    key: Any, num_buckets: int, default_value: int | None = None, *, separator: str | None = None
 ) -> IdentityCategoricalColumn:
-    """Integers from 0 to `num_buckets - 1` as their own ids. Others become `default_value`, or else are refused."""
-    key = checked_key(key)
+    """Integers from 0 to `num_buckets - 1` as their own ids. Others become `default_value`, or else are refused.
+
+    With a `separator`, each text is a list of integers.
+    """
+    key, origin = keyed(key, separator, integers=True)
     size = whole_number(f"The num_buckets of {key!r}", num_buckets, 1, MOST_BUCKETS)
     if default_value is not None:
         default_value = whole_number(f"The default_value of {key!r}", default_value, 0, size - 1)
-    return IdentityCategoricalColumn(key, size, default_value)
+    return IdentityCategoricalColumn(key, size, default_value, origin=origin)
 
 
 def weighted_categorical_column(

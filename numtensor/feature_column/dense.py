@@ -11,6 +11,7 @@ import numpy as np
 from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.feature_column.base import CategoricalColumn, DenseColumn, DerivedInput, checked_categorical
+from numtensor.feature_column.categorical import KeyedColumn
 from numtensor.feature_column.lowering import Ids, Lowering
 from numtensor.kernels.codes import COMBINERS, MISSING
 from numtensor.kernels.memory import FLOAT32, allocate
@@ -91,7 +92,7 @@ class EmbeddingColumn(DenseColumn):
         ids, variable = lowering.ids(self.categorical_column), lowering.state.tables[self.name]
         gpu = lowering.gpu
         table = (lambda _: variable._data) if gpu_of(variable._data) is gpu else (lambda _: variable._mirror_on(gpu))
-        self._check_ids(lowering, ids)
+        self.check_ids(lowering, ids)
         operands = {**ids.operands(), "table": lowering.late_address(table), "out": out}
         operands |= {"buckets": self.categorical_column.num_buckets, "dimension": self.dimension, "stride": stride}
         if ids.splits == POSITIONS and ids.weights is None and self.max_norm is None:
@@ -117,17 +118,20 @@ class EmbeddingColumn(DenseColumn):
         )
         return buffers
 
-    def _check_ids(self, lowering: Lowering, ids: Ids) -> None:
+    def check_ids(self, lowering: Lowering, ids: Ids) -> None:
         """Only a vocabulary's `default_value` can be beyond the table, and only a safe lookup skips negative ids."""
         column = self.categorical_column.innermost
         if self.use_safe_embedding_lookup and (getattr(column, "default_value", None) or 0) < column.num_buckets:
             return
-        if isinstance(key := next(column.inputs()), str):
+        if isinstance(column, KeyedColumn):
             problem = (
                 f"which has no row in the table of {self.name!r}. Give its column num_oov_buckets, or a "
                 f"default_value from 0 to {column.num_buckets - 1}."
             )
-            lowest, explain = MISSING if self.use_safe_embedding_lookup else 0, lowering.source(key).refusal(problem)
+            lowest, explain = (
+                MISSING if self.use_safe_embedding_lookup else 0,
+                lowering.source(column.input).refusal(problem),
+            )
             operands: dict[str, Any] = {"splits": ids.splits, "ids": ids.values, "buckets": column.num_buckets}
             lowering.add(kernels.output_steps.check_ids, explain=explain, lowest=lowest, **operands)
 

@@ -169,11 +169,10 @@ class Lowering:
         common: dict[str, Any] = {**source.words, **result._asdict(), "splits": self.splits(source)}
         if source.dtype.kind == "f":
             bits = np.finfo(source.layout.dtype).nmant + 1
-            problem = (
-                f"but categories must be whole numbers, and below 2**{bits} if they come as {source.layout.dtype}. "
-                "Read the column as text or with dtype='Int64', or bucketize it."
+            step, explain = (
+                kernels.input_steps.read_whole_floats,
+                source.refusal(not_whole(source.layout.dtype), DTypeError),
             )
-            step, explain = kernels.input_steps.read_whole_floats, source.refusal(problem, DTypeError)
             self.add(step, source.dtype, explain=explain, limit=2**bits, marker=source.markers, **common)
         else:
             marker = source.markers and source.dtype.kind == "i"
@@ -201,11 +200,13 @@ class Lowering:
             )
         return result
 
-    def hashed(self, source: Source, buckets: int, ids: Operand | None = None, vocabulary_size: int = 0) -> Operand:
+    def hashed(self, source: Source, buckets: int, ids: Operand | None = None, first: int = 0) -> Operand:
         """Hash buckets, or with no `buckets` whole fingerprints. With a vocabulary's `ids`, only for unknown values."""
-        ids = ids or self.buffer()
+        only_unknown, ids = ids is not None, ids or self.buffer()
         operands = {"splits": self.splits(source), **self.texts(source)._asdict()}
-        self.add(kernels.id_steps.hash_texts, buckets=buckets, vocabulary_size=vocabulary_size, ids=ids, **operands)
+        self.add(
+            kernels.id_steps.hash_texts, buckets=buckets, first=first, only_unknown=only_unknown, ids=ids, **operands
+        )
         return ids
 
     def each_value(self, source: Source, rule: IdRule) -> Operand:
@@ -216,6 +217,13 @@ class Lowering:
         operands: dict[str, Any] = {"splits": self.splits(source), "codes": source.words["values"]}
         self.add(kernels.input_steps.recall_ids, source.dtype, known=known, ids=ids, **operands)
         return ids
+
+
+def not_whole(dtype: np.dtype[Any]) -> str:
+    return (
+        f"but categories must be whole numbers, and below 2**{np.finfo(dtype).nmant + 1} if they come as {dtype}. "
+        "Read the column as text or with dtype='Int64', or bucketize it."
+    )
 
 
 def run_rule(rule: IdRule, feature: Feature, markers: bool, out: Array, serial: bool = False) -> None:

@@ -5,7 +5,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,16 @@ import numpy as np
 from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import CategoricalColumn, DenseColumn, DerivedInput, checked_key
+from numtensor.feature_column.features import Feature
 from numtensor.feature_column.lowering import Ids, Lowering, Source
 from numtensor.feature_column.numeric_input import NumericInput
 from numtensor.kernels.codes import MISSING
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.convert import exactly
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.storage import Array
+from numtensor.tensor.storage import Array, Masked, reshaped
+from numtensor.tensor.symbol import Abstract
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,10 @@ class NumericColumn(DenseColumn):
     default_value: Any
     dtype: DType
     normalizer_fn: Callable[[Any], Any] | None
+    origin: DerivedInput | None = field(default=None, kw_only=True)
+
+    def with_origin(self, origin: DerivedInput) -> "NumericColumn":
+        return replace(self, origin=origin)
 
     @property
     def name(self) -> str:
@@ -39,13 +46,32 @@ class NumericColumn(DenseColumn):
         return math.prod(self.shape)
 
     def feature_names(self) -> list[str]:
+        if names := getattr(self.origin, "names", None):
+            return names
         return [self.key] if self.width == 1 else [f"{self.key}{list(index)}" for index in np.ndindex(self.shape)]
 
     @property
     def _input(self) -> str | NumericInput:
-        if self.normalizer_fn is None and self.width == 1:
-            return self.key
-        return NumericInput(self.key, self.shape, self._flat_defaults, self.normalizer_fn)
+        return self.key if self.normalizer_fn is None and self.origin is None and self.width == 1 else self._prepared
+
+    @property
+    def _prepared(self) -> NumericInput:
+        return NumericInput(self.key, self.shape, self._flat_defaults, self.normalizer_fn, self.origin)
+
+    def read(self, batch: Any) -> Array:
+        """The numbers that steps would see, with a row for each of the batch's, and NaN for gaps."""
+        feature = NumericInput.checked(
+            Source(0, Feature(self.key, self._prepared.derive(batch)), 0), self.width
+        ).feature
+        values: Any = reshaped(feature.values, (feature.rows, self.width))
+        values = exactly(values, dtypes.float64) if isinstance(values, Masked) or values.dtype.char in "e?" else values
+        filled = self.default_value is not None and values.dtype.kind == "f"
+        return np.where(np.isnan(values), self.step_defaults, values) if filled else values
+
+    def normalizer_signatures(self) -> list[list[Abstract]]:
+        return [
+            [Abstract((None, *self.shape), dtype.dtype)] for dtype in dtypes.BY_NUMPY.values() if dtype.dtype != object
+        ]
 
     def inputs(self) -> Iterator[str | DerivedInput]:
         yield self._input
@@ -171,11 +197,7 @@ def _python_number(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def bucketized_column(source_column: NumericColumn, boundaries: Any) -> BucketizedColumn:
-    """The range that each number falls in, one-hot. A value on a boundary goes above it; a gap has no bucket.
-
-    The result is also a categorical column, for crosses and embeddings.
-    """
+def with_boundaries(source_column: NumericColumn, boundaries: Any) -> BucketizedColumn:
     if type(source_column) is not NumericColumn or len(source_column.shape) > 1:
         raise DTypeError(f"bucketized_column takes a numeric_column with a shape of one axis; got {source_column!r}.")
     subject, array = f"The boundaries of {source_column.key!r}", np.array(boundaries, object)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.feature_column.base import DerivedInput
 from numtensor.feature_column.features import RAGGED, SPARSE, Feature, fetch, storage_of
 from numtensor.feature_column.lowering import Source
 from numtensor.kernels.gpu.array import ARRAYS
@@ -40,13 +41,18 @@ class NumericInput:
     shape: tuple[int, ...]
     defaults: tuple[float, ...] | None
     normalizer: Callable[[Any], Any] | None = field(hash=False)
+    origin: DerivedInput | None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key,) if self.origin is None else self.origin.keys
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
     def derive(self, batch: Any) -> Any:
-        data: Any = storage_of(self.key, fetch(batch, self.key))
+        data: Any = storage_of(self.key, fetch(batch, self.key) if self.origin is None else self.origin.derive(batch))
         if isinstance(data, Ragged):
             rows = _even_rows(self.key, data, self.width)
             data = reshaped(rows, (rows.shape[0], *self.shape))
@@ -57,6 +63,8 @@ class NumericInput:
             data = np.full((data.shape[0], *self.shape), np.nan)
         if self.normalizer is None or not isinstance(data, _NUMBERS) or not data.shape:
             return data
+        if math.prod(data.shape[1:]) == self.width:
+            data = reshaped(data, (data.shape[0], *self.shape))
         with working_on(gpu_of(data)):
             return self._normalized(self._filled(data), self.normalizer)
 

@@ -17,8 +17,9 @@ import numpy as np
 
 from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError, NotFoundError, prefixed
-from numtensor.feature_column.base import MOST_BUCKETS, checked_key
+from numtensor.feature_column.base import MOST_BUCKETS
 from numtensor.feature_column.categorical import KeyedColumn, checked_category_dtype
+from numtensor.feature_column.derived import keyed
 from numtensor.feature_column.lowering import Ids, Lowering, Source
 from numtensor.feature_column.vocabulary_table import VocabularyTable
 from numtensor.kernels.codes import UNKNOWN
@@ -74,39 +75,48 @@ class VocabularyFileCategoricalColumn(VocabularyListCategoricalColumn):
 
 
 def categorical_column_with_vocabulary_list(
-    key: str, vocabulary_list: Any, dtype: Any = None, default_value: int = -1, num_oov_buckets: int = 0
+    key: Any,
+    vocabulary_list: Any,
+    dtype: Any = None,
+    default_value: int = -1,
+    num_oov_buckets: int = 0,
+    *,
+    separator: str | None = None,
 ) -> VocabularyListCategoricalColumn:
     """Ids by position in a list of strings or integers.
 
     An unknown value is hashed into one of `num_oov_buckets` further ids, or else gets `default_value`.
-    Indicators and embeddings skip the id -1. `dtype`, if given, must be of the list's kind.
+    Indicators and embeddings skip the id -1. `dtype`, if given, must be of the list's kind. With a `separator`,
+    each text is a list of values.
     """
-    key = checked_key(key)
-    words = _checked_words(key, vocabulary_list)
+    words = checked_words(keyed(key, None)[0], vocabulary_list)
+    key, origin = keyed(key, separator, integers=isinstance(words[0], int))
     kind = dtypes.string if isinstance(words[0], str | bytes) else dtypes.int64
     declared = kind if dtype is None else checked_category_dtype(key, dtype)
     if declared.is_integer != kind.is_integer:
         raise DTypeError(f"The vocabulary of {key!r} holds {words[0]!r}, which is not of its dtype, {declared.name}.")
     return VocabularyListCategoricalColumn(
-        key, words, declared, *_checked_unknowns(key, default_value, num_oov_buckets)
+        key, words, declared, *checked_unknowns(key, default_value, num_oov_buckets), origin=origin
     )
 
 
 def categorical_column_with_vocabulary_file(
-    key: str,
+    key: Any,
     vocabulary_file: str | os.PathLike[str],
     vocabulary_size: int | None = None,
     dtype: Any = dtypes.string,
     default_value: int | None = None,
     num_oov_buckets: int = 0,
     file_format: str | None = None,
+    *,
+    separator: str | None = None,
 ) -> VocabularyFileCategoricalColumn:
     """Ids by line number in a UTF-8 file, which is read now. Spaces are part of an entry.
 
     Only the first `vocabulary_size` entries are used. `file_format="tfrecord_gzip"` reads one entry from each record.
-    Unknown values are treated as by `categorical_column_with_vocabulary_list`.
+    Unknown values and a `separator` are treated as by `categorical_column_with_vocabulary_list`.
     """
-    key, path = checked_key(key), os.fspath(vocabulary_file)
+    (key, origin), path = keyed(key, separator, dtypes.as_dtype(dtype).is_integer), os.fspath(vocabulary_file)
     dtype, subject = checked_category_dtype(key, dtype), f"The vocabulary file {path!r} of {key!r}"
     entries: list[Any] = _read_entries(path, file_format, subject)
     if vocabulary_size is not None:
@@ -116,8 +126,8 @@ def categorical_column_with_vocabulary_file(
             entries[index] = int(entry) if dtype.is_integer else entry
         except ValueError:
             raise DTypeError(f"{subject} has {entry!r} on line {index + 1}, but its dtype is {dtype.name}.") from None
-    unknowns = _checked_unknowns(key, default_value, num_oov_buckets)
-    return VocabularyFileCategoricalColumn(key, _checked_words(key, entries), dtype, *unknowns, path)
+    unknowns = checked_unknowns(key, default_value, num_oov_buckets)
+    return VocabularyFileCategoricalColumn(key, checked_words(key, entries), dtype, *unknowns, path, origin=origin)
 
 
 def _read_entries(path: str, file_format: str | None, subject: str) -> list[bytes]:
@@ -148,7 +158,7 @@ def _records(content: bytes) -> list[bytes]:
     return records
 
 
-def _checked_words(key: str, vocabulary: Any) -> tuple[Any, ...]:
+def checked_words(key: str, vocabulary: Any) -> tuple[Any, ...]:
     subject = f"The vocabulary of {key!r}"
     if isinstance(vocabulary, set | frozenset):
         raise DTypeError(f"{subject} is a set, whose order changes from run to run. Pass sorted(vocabulary).")
@@ -162,21 +172,21 @@ def _checked_words(key: str, vocabulary: Any) -> tuple[Any, ...]:
     except InvalidArgumentError as error:
         raise prefixed(error, subject) from None
     if isinstance(data, Strings):
-        words = [_decoded(word) for word in words]
+        words = [decoded(word) for word in words]
     if len(set(words)) < len(words):
         repeated = collections.Counter(words).most_common(1)[0][0]
         raise InvalidArgumentError(f"{subject} has {repeated!r} more than once. Remove the repeats.")
     return tuple(words)
 
 
-def _decoded(word: bytes) -> str | bytes:
+def decoded(word: bytes) -> str | bytes:
     try:
         return word.decode()
     except UnicodeDecodeError:
         return word
 
 
-def _checked_unknowns(key: str, default_value: int | None, num_oov_buckets: int | None) -> tuple[int, int]:
+def checked_unknowns(key: str, default_value: int | None, num_oov_buckets: int | None) -> tuple[int, int]:
     default = UNKNOWN if default_value is None else default_value
     default = whole_number(f"The default_value of {key!r}", default, -MOST_BUCKETS, MOST_BUCKETS)
     buckets = whole_number(f"The num_oov_buckets of {key!r}", num_oov_buckets or 0, 0, MOST_BUCKETS)

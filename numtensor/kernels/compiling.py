@@ -30,6 +30,7 @@ Int32s = Annotated[Any, types.int32]
 Int64s = Annotated[Any, types.int64]
 UInt64s = Annotated[Any, types.uint64]
 Floats = Annotated[Any, types.float32]
+Doubles = Annotated[Any, types.float64]
 Texts = Annotated[Any, types.CPointer(types.uint8)]
 Values = Annotated[Any, None]  # Of the dtype that the step is specialised for.
 Inputs = Annotated[Any, "read"]  # A kernel is compiled for each set of dtypes that these two come in.

@@ -6,6 +6,7 @@ from numpy import int64, uint64
 
 from numtensor.kernels.compiling import Inputs, Kernel, Outputs, scalar
 from numtensor.kernels.intrinsics import prefetch
+from numtensor.kernels.scalars import product
 
 _LOOKAHEAD = 16
 _TILE = 64  # Records.
@@ -47,7 +48,7 @@ def copy_runs(values: Inputs, starts: Inputs, targets: Inputs, lengths: Inputs, 
 
 @scalar
 def counted(first: Any, step: Any, position: int) -> Any:
-    return type(step)(position) * step + first
+    return product(type(step)(position), step) + first
 
 
 @Kernel

@@ -51,15 +51,15 @@ def integers_as_decimals(
 
 @Step
 def hash_texts(
-    rows: int, splits: Int64s, texts: Texts, lengths: Int64s, buckets: int, vocabulary_size: int, ids: Int64s
+    rows: int, splits: Int64s, texts: Texts, lengths: Int64s, buckets: int, first: int, only_unknown: int, ids: Int64s
 ) -> int:
-    """Hash every text or, after a vocabulary, those that it did not know."""
+    """Hash every text or, after a vocabulary, those that it did not know. Ids start at `first`."""
     for i in range(splits[rows] - splits[0]):
         if lengths[i] == MISSING:
             ids[i] = MISSING
-        elif not vocabulary_size or ids[i] == UNKNOWN:
+        elif not only_unknown or ids[i] == UNKNOWN:
             prefetch(texts[i], TEXT_LOOKAHEAD)
-            ids[i] = vocabulary_size + hash_bucket(fingerprint(texts[i], 0, lengths[i]), buckets)
+            ids[i] = first + hash_bucket(fingerprint(texts[i], 0, lengths[i]), buckets)
     return DONE
 
 
@@ -74,6 +74,14 @@ def count_matches(rows: int, splits: Int64s, ids: Int64s, tally: Int64s) -> int:
                 tally[1] = 1
         if count:
             add_to(tally, 0, count)
+    return DONE
+
+
+@Step
+def skip_ids(rows: int, splits: Int64s, first: int, count: int, ids: Int64s) -> int:
+    """Leave `count` ids from `first` on free."""
+    for i in range(splits[rows] - splits[0]):
+        ids[i] += count if ids[i] >= first else 0
     return DONE
 
 

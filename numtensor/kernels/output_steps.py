@@ -6,7 +6,7 @@ from collections.abc import Callable
 from numpy import float32, float64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, SUM
-from numtensor.kernels.compiling import Bytes, Floats, Int64s, Step, Values, scalar
+from numtensor.kernels.compiling import Bytes, Doubles, Floats, Int64s, Step, Values, scalar
 from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, registers
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
@@ -39,6 +39,23 @@ def write_numbers(
         for row in range(rows):
             for j in range(width):
                 out[row * stride + j] = _number(values, valid, gaps, row * width + j, defaults[j])
+    return DONE
+
+
+@Step
+def write_standardised(
+    rows: int, values: Values, valid: Bytes, gaps: int, width: int, terms: Doubles, flag: int, out: Floats, stride: int
+) -> int:
+    """For each of a row's numbers, `terms` has its mean, its scale, the default for a gap, and what fills one then."""
+    for j in range(width):
+        mean, scale, default, fill = terms[4 * j], terms[4 * j + 1], terms[4 * j + 2], terms[4 * j + 3]
+        for row in range(rows):
+            value = float64(values[row * width + j])
+            value = default if value != value or (gaps and not valid[row * width + j]) else value
+            missing = not abs(value) < math.inf
+            out[row * stride + j] = ((fill if missing else value) - mean) * scale
+            if flag and (missing or not j):
+                out[row * stride + width] = missing
     return DONE
 
 

@@ -47,6 +47,12 @@ def sqrt(x: Number) -> Number:
     return np.sqrt(x)
 
 
+@scalar
+def product(x: Number, y: Number) -> Number:
+    """Rounded by itself. CUDA would fuse a plain product with the next sum, and so get other bits."""
+    return x * y
+
+
 ROUNDINGS = floor, ceil, rint, trunc
 
 
@@ -85,6 +91,8 @@ RULES = _rules(
     add=lambda x, y: x + y,
     subtract=lambda x, y: x - y,
     multiply=lambda x, y: x * y,
+    multiply_float=lambda x, y: product(x, y),
+    square_float=lambda x: product(x, x),
     # LLVM assumes that signed sums and products never wrap. Narrower integers are computed in 64 bits, and so cannot.
     add_int64=lambda x, y: uint64(x) + uint64(y),
     subtract_int64=lambda x, y: uint64(x) - uint64(y),

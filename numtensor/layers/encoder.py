@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.errors import InvalidArgumentError
-from numtensor.feature_column.base import DenseColumn
+from numtensor.feature_column.base import DenseColumn, batch_keys
 from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.lowering import Lowering, UnfitInputError
 from numtensor.kernels.memory import address_of
@@ -15,7 +15,7 @@ from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.tensor import Stored
 from numtensor.tensor.variable import Variable
 
-_MOST_PROGRAMS = 128
+_MOST_PROGRAMS = 1024
 
 # Adds the steps that write one kind of output, and returns how many bytes of it a row has.
 Writer = Callable[[Lowering, Sequence[DenseColumn]], int]
@@ -38,7 +38,7 @@ class Encoder:
         self.key_kinds = key_kinds
         self.inputs = list(dict.fromkeys(name for column in columns for name in column.inputs()))
         self.keys = [name if isinstance(name, str) else name.key for name in self.inputs]
-        self.batch_keys = list(dict.fromkeys(self.keys))
+        self.batch_keys = batch_keys(columns)
         self.variables = list({id(table): table for table in tables.values()}.values())
         self.width = sum(column.width for column in columns)
         self._plain = self.inputs == self.keys

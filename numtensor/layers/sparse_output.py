@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from numtensor import kernels
+from numtensor.extras import required
 from numtensor.feature_column.base import DenseColumn
 from numtensor.feature_column.dense import EmbeddingColumn
+from numtensor.feature_column.features import Feature
 from numtensor.feature_column.lowering import Lowering
 from numtensor.kernels.gpu.array import OPENED, on_device, on_host, refuse_on_gpu
 from numtensor.kernels.memory import FLOAT32, INT64, address_of, allocate
@@ -23,11 +25,7 @@ _PER_ROW, _COLUMNS, _DATA = Operand(1, per_row=8), Operand(2), Operand(3)
 
 def encode_sparse(encoder: Encoder, batch: Any) -> Any:
     """The layer's output as a SciPy CSR array."""
-    try:
-        from scipy.sparse import csr_array
-    except ImportError:
-        raise ImportError("DenseFeatures.sparse needs SciPy. Install numtensor's `sparse` extra, or scipy.") from None
-
+    csr_array = required("scipy.sparse", "DenseFeatures.sparse", "sparse").csr_array
     refuse_tracing("makes a SciPy array")
     data, columns, splits = _entries(encoder, batch, None, encoder.width)
     result = csr_array((data, columns, splits.astype(columns.dtype)), shape=(len(splits) - 1, encoder.width))
@@ -46,9 +44,14 @@ def embedding_factors(encoder: Encoder, batch: Any, name: str) -> tuple[Array, A
 
 
 def _entries(encoder: Encoder, batch: Any, embedding: EmbeddingColumn | None, width: int) -> tuple[Array, Array, Array]:
-    """Count each row's entries, then fill them in: those of the whole output, or the factors of one `embedding`."""
     features = encoder.read(encoder.fetch(batch))
-    gpu = encoder.place(batch, features) if OPENED else None
+    return entries(encoder, features, embedding, width, encoder.place(batch, features) if OPENED else None)
+
+
+def entries(
+    encoder: Encoder, features: list[Feature], embedding: EmbeddingColumn | None, width: int, gpu: Any
+) -> tuple[Array, Array, Array]:
+    """Count each row's entries, then fill them in: those of the whole output, or the factors of one `embedding`."""
     if gpu is not None and embedding is None:
         refuse_on_gpu("DenseFeatures.sparse")
     usual = 1 if embedding else sum(column.width if column.counted is None else 1 for column in encoder.columns)
@@ -57,9 +60,9 @@ def _entries(encoder: Encoder, batch: Any, embedding: EmbeddingColumn | None, wi
         counts = on_device(counts, gpu)
         encoder.run(_CountFurther(embedding), features, (address_of(counts), 0, 0), gpu)
     splits = splits_of(on_host(counts))
-    entries = int(splits[-1])
-    index_type = _INT32 if max(width, entries) < 2**31 else INT64
-    columns, data = (allocate((entries,), t, "The output", "Use smaller batches.", gpu) for t in (index_type, FLOAT32))
+    total = int(splits[-1])
+    index_type = _INT32 if max(width, total) < 2**31 else INT64
+    columns, data = (allocate((total,), t, "The output", "Use smaller batches.", gpu) for t in (index_type, FLOAT32))
     ends = on_device(splits[:-1].copy(), gpu)
     encoder.run(
         _Append(embedding, index_type), features, (address_of(ends), address_of(columns), address_of(data)), gpu
@@ -89,7 +92,8 @@ class _Append:
     def __call__(self, lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
         if self.embedding is None:
             return _append(lowering, columns, self.index_type)
-        ids, buffers = lowering.ids(self.embedding.categorical_column), self.embedding.lower_factors(lowering, 0, None)
+        self.embedding.check_ids(lowering, ids := lowering.ids(self.embedding.categorical_column))
+        buffers = self.embedding.lower_factors(lowering, 0, None)
         lowering.add(kernels.output_steps.divide_factors, splits=ids.splits, **buffers)
         operands: dict[str, Any] = ids._replace(weights=buffers["factors"]).operands() | {
             "ends": _PER_ROW,

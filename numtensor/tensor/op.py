@@ -97,7 +97,7 @@ def _placed(op: Op, storage: Sequence[Any]) -> Sequence[Any]:
     if gpu is None or op.devices is Devices.ONE:
         return gathered_on(gpu, storage, op.per_value)
     if any(map(gpu_of, storage)) or not current.scope.lenient:
-        refuse_on_gpu(op.name)
+        refuse_on_gpu(f"This op ({op.name})")
     return storage
 
 

@@ -24,24 +24,24 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _UNPLACED: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
-def moved(data: Any, gpu: Any, aside: bool = False) -> Any:
-    """The storage itself if it is on that device, or else a copy that is. `aside` is as for `Gpu.upload`."""
+def moved(data: Any, gpu: Any, later: Any = None) -> Any:
+    """The storage itself if it is on that device, or else a copy that is. `later` is as for `Gpu.upload`."""
     if gpu_of(data) is gpu:
         return data
     if isinstance(data, Ragged):
-        return Ragged(moved(data.values, gpu, aside), data.splits)
+        return Ragged(moved(data.values, gpu, later), data.splits)
     if isinstance(data, Sparse):
-        return Sparse(data.indices, moved(data.values, gpu, aside), data.shape)
+        return Sparse(data.indices, moved(data.values, gpu, later), data.shape)
     if isinstance(data, Masked):
-        return Masked(moved(data.values, gpu, aside), moved(data.valid, gpu, aside))
+        return Masked(moved(data.values, gpu, later), moved(data.valid, gpu, later))
     if isinstance(data, Strings):  # On a GPU strings always have codes, and only code -1 is missing.
         codes = data.positions()
         if gpu_of(data) is None and data.words.array.null_count:
             codes = np.where(missing_mask(data), -1, codes)
-        if aside:
-            data.words.buffers_on(gpu, aside)
-        return Strings(data.words, moved(codes, gpu, aside))
-    return gpu.upload(on_host(data), aside) if aside else on_device(data, gpu)
+        if later is not None:
+            data.words.buffers_on(gpu, aside=True)
+        return Strings(data.words, moved(codes, gpu, later))
+    return on_device(data, gpu) if later is None else gpu.upload(on_host(data), later)
 
 
 def in_scope(data: Any) -> Any:
@@ -90,17 +90,22 @@ def working_on(gpu: Any) -> contextlib.AbstractContextManager[None]:
     return recording.replaced(scope=None if gpu is None else Scope(gpu, lenient=True))
 
 
+def following(what: str, storage: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+    """`working_on` the GPU that this storage is on, if it is on one."""
+    gpu = common_device(what, storage) if storage else None
+    return contextlib.nullcontext() if gpu is None else working_on(gpu)
+
+
 def follows_inputs(function: Function) -> Function:
     """For an op that is composed of others, and makes helper tensors for them."""
 
     @functools.wraps(function)
-    def following(*args: Any, **kwargs: Any) -> Any:
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
         if not OPENED or recording.current.tracer is not None:
             return function(*args, **kwargs)
         lists = (value if type(value) in (list, tuple) else [value] for value in (*args, *kwargs.values()))
         given = [value._data for own in lists for value in own if hasattr(value, "_data")]
-        gpu = common_device(function.__name__, given)
-        with contextlib.nullcontext() if gpu is None else working_on(gpu):
+        with following(function.__name__, given):
             return function(*args, **kwargs)
 
-    return following  # type: ignore[return-value]
+    return wrapped  # type: ignore[return-value]

@@ -42,7 +42,11 @@ class Words:
     def buffers_on(self, gpu: Any, aside: bool = False) -> tuple[Any, Any]:
         """A copy of the bytes and offsets on a GPU, which is made once."""
         if gpu not in self._mirrors:
-            self._mirrors.setdefault(gpu, (gpu.upload(self.buffers[0], aside), gpu.upload(self.buffers[1], aside)))
+            later: Any = [] if aside else None
+            copies = gpu.upload(self.buffers[0], later), gpu.upload(self.buffers[1], later)
+            if later:
+                gpu.copy_aside(later)
+            self._mirrors.setdefault(gpu, copies)
         return self._mirrors[gpu]
 
     @functools.cached_property
@@ -103,6 +107,14 @@ class Strings:
         return _restore, (pa.concat_arrays([self.to_arrow()]), None, self.shape)
 
 
+def _without_unused_words(part: Strings) -> Strings:
+    if (gpu := getattr(part.codes, "gpu", None)) is None:
+        return Strings(Words(part.to_arrow()), None, part.shape)
+    codes = gpu.download(part.codes)
+    used = np.unique(codes[codes >= 0])
+    return Strings(Words(part.words.binary.take(used)), gpu.upload(np.where(codes < 0, -1, used.searchsorted(codes))))
+
+
 def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
     """One array of words for all the parts, and each part's codes into it."""
     if all(part.words is parts[0].words for part in parts):
@@ -113,10 +125,8 @@ def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
     starts: dict[Words, int] = {}
     arrays, codes, count = [], [], 0
     for part in parts:
-        if len(part.words.array) > used[part.words] and not hasattr(
-            part.codes, "gpu"
-        ):  # Leave the words that are not used behind.
-            part = Strings(Words(part.to_arrow()), None, part.shape)
+        if len(part.words.array) > used[part.words]:
+            part = _without_unused_words(part)
         if part.words not in starts:
             starts[part.words] = count
             arrays.append(part.words.binary)

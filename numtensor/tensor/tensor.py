@@ -70,8 +70,7 @@ class Stored:
 class TensorLike(Stored, Operators):
     """What `Tensor` and `Variable` share."""
 
-    __slots__ = ("_lent",)
-    _lent: Any
+    __slots__ = ()
 
     def numpy(self) -> Any:
         """A writable copy of the values; for rank 0, a NumPy scalar. Strings are `bytes`, or None if missing."""
@@ -112,15 +111,6 @@ class TensorLike(Stored, Operators):
     def __dlpack_device__(self) -> tuple[int, int]:
         gpu = gpu_of(self._data)
         return _DLPACK_CPU if gpu is None else (backend.exchange.DLPACK_CUDA, gpu.index)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        if gpu_of(self._data) is None or isinstance(self._data, Strings):
-            raise AttributeError("Only numbers on a GPU have __cuda_array_interface__.")
-        # A consumer keeps only the tensor alive, so any copy must live as long as that.
-        if getattr(self, "_lent", (None,))[0] is not self._data:
-            self._lent = self._data, self._exported(), getattr(self, "_lent", None)
-        return backend.exchange.to_interface(self._lent[1])
 
     def _item(self) -> Any:
         if math.prod(self._concrete().shape) != 1:
@@ -169,7 +159,7 @@ class TensorLike(Stored, Operators):
 class Tensor(TensorLike):
     """An immutable array of numbers, booleans or strings, some of which may be missing. Make one with `constant`."""
 
-    __slots__ = ()
+    __slots__ = ("_lent",)
 
     def __init__(self, data: Dense | Symbol) -> None:
         self._data = data
@@ -178,6 +168,14 @@ class Tensor(TensorLike):
     def name(self) -> str:
         """A label. Only a `Variable` keeps the name that it was given."""
         return f"traced_{self._data.slot}:0" if isinstance(self._data, Symbol) else "Tensor:0"
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not hasattr(self._data, "gpu"):
+            raise AttributeError("Only numbers on a GPU, without gaps, have __cuda_array_interface__.")
+        if not hasattr(self, "_lent"):  # A consumer keeps only the tensor alive, so a copy must live as long as that.
+            self._lent = self._exported()
+        return backend.exchange.to_interface(self._lent)
 
     def set_shape(self, shape: Any) -> None:
         """Declare a shape that a trace could not infer. It is checked when the values come."""

@@ -95,11 +95,11 @@ def taken(column: Column, rows: Array) -> Column:
     )
 
 
-def on(column: Column, gpu: Any, aside: bool = False) -> Column:
+def on(column: Column, gpu: Any, later: Any = None) -> Column:
     """The column on a device."""
     if isinstance(column, Listed):
-        return Listed([moved(item, gpu, aside) for item in column.items])
-    return moved(column, gpu, aside)
+        return Listed([moved(item, gpu, later) for item in column.items])
+    return moved(column, gpu, later)
 
 
 def first_gpu(given: Sequence[Column]) -> Any:

@@ -11,11 +11,13 @@ import numpy as np
 
 from numtensor import settings
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.kernels.memory import copy_of
 from numtensor.ops.arguments import borrowed
 from numtensor.tensor.frames import column_names
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.nest import Structure, flatten
+from numtensor.tensor.placement import following
 from numtensor.tensor.ragged import RaggedTensor, wrap
 from numtensor.tensor.recording import current, recorders
 from numtensor.tensor.sparse import SparseTensor
@@ -68,7 +70,9 @@ class Function:
         traced = None if eager else self._trace(structure, leaves, kinds)
         if traced is None:
             args, kwargs = structure.build(leaves if eager else [_argument(leaf, copy=True) for leaf in given])
-            structure, results = flatten(self.python_function(*args, **kwargs), lists=True)
+            tensors = [leaf._data for leaf in leaves if type(leaf) in _TENSORS] if OPENED and not current.tracer else []
+            with following("The function", tensors):
+                structure, results = flatten(self.python_function(*args, **kwargs), lists=True)
             return structure.build(map(_eager_result, results))
         outputs = execute(traced.graph, [leaf._data for leaf in leaves if type(leaf) in _TENSORS])
         for array in given:

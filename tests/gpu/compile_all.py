@@ -36,9 +36,9 @@ def compile_only(kernel, gpu, tasks, arguments):
         ptx, _ = cuda.compile_ptx(kernel.body, signature, cc=capability)
         found = {
             "target": re.search(r"\.target (\w+)", ptx)[1],
-            "math": sorted(set(re.findall(r"\b(?:rem|shr)\.[su]\d+", ptx))),
+            "math": sorted(set(re.findall(r"\b(?:(?:rem|shr)\.[su]\d+|fma)", ptx))),
         }
-        print(json.dumps({"name": kernel.body.__name__, **found}), flush=True)
+        print(json.dumps({"name": kernel.body.__name__, "arguments": len(signature), **found}), flush=True)
 
 
 def every_rule(x):
@@ -70,6 +70,7 @@ def use_ops():
         nt.gather(nt.zeros([1], dtype).gpu(), nt.cast(ids, dtype))
         rows = nt.data.Dataset.from_tensor_slices(nt.ragged.constant([[1], []], dtype)).to_device("GPU:0")
         list(rows.padded_batch(2))
+    nt.function(lambda x: x * x + x)(nt.zeros([2]).gpu())
     nt.where(ids), nt.strings.to_hash_bucket_fast(nt.constant(["a"]).gpu(), 7)
     with nt.device("GPU:0"):
         nt.ops.random.draws(ids._data.astype(np.int64), "bits", (1,), nt.uint64)
@@ -94,8 +95,11 @@ def use_layers():
     columns += [fc.categorical_column_with_hash_bucket(number.key, 3) for number in numbers]
     columns += [fc.bucketized_column(number, [0]) for number in numbers]
     layer = nt.layers.DenseFeatures([*numbers, *(fc.embedding_column(column, 2) for column in columns)])
+    learned = fc.indicator_column(fc.categorical_column_with_vocabulary("text"))
+    fitted = nt.layers.DenseFeatures([learned, *map(fc.normalized_column, numbers)])
+    fitted.adapt(batch).adapt(batch | {"text": ["c", "d"]}, update=True)
     with nt.device("GPU:0"):
-        layer(batch)
+        layer(batch), fitted(batch)
         nt.layers.sparse_output.embedding_factors(layer._encoder, batch, "lists_weighted_by_weights_embedding")
 
 

@@ -187,12 +187,32 @@ def test_exchange_shares_memory(lend):
 def test_shared_memory_is_exported_as_a_copy():
     variable = nt.Variable(nt.range(3).gpu())
     for x in (variable, variable.value()):
-        assert x._data.address not in (
-            nt.from_dlpack(by_dlpack(x))._data.address,
-            x.__cuda_array_interface__["data"][0],
-        )
+        assert nt.from_dlpack(by_dlpack(x))._data.address != x._data.address
+    assert variable.value().__cuda_array_interface__["data"][0] != variable._data.address
     assert variable.__dlpack_device__() == (2, 0)
     assert not hasattr(nt.range(3), "__cuda_array_interface__")
+
+
+def test_misaligned_arrays_are_refused():
+    lent = by_interface(nt.range(9.0).gpu())
+    lent.__cuda_array_interface__ |= {"shape": (3,), "strides": (5,)}
+    with pytest.raises(InvalidArgumentError, match="aligned"):
+        nt.from_dlpack(lent)
+
+
+def test_captured_values_follow_a_function_that_runs_eagerly():
+    w, x = nt.Variable([1.0, 2]), nt.constant([[3.0, 4]]).gpu()
+    scale = nt.function(lambda a: a * w * float(nt.reduce_max(a)))
+    assert scale(x).numpy().tolist() == [[12, 32]]
+    rows = nt.data.Dataset.from_tensor_slices(x.cpu()).to_device("GPU:0").map(scale.python_function)
+    assert rows.reduce(np.ones(2, np.float32), nt.add).numpy().tolist() == [13, 33]
+
+
+def test_joined_strings_keep_only_their_words():
+    words = nt.constant(["a", None, "c"]).gpu()
+    for _ in range(5):
+        words = nt.concat([words, nt.concat([words, ["z"]], 0)], 0)[:2]
+    assert words.numpy().tolist() == [b"a", None] and len(words._data.words.array) < 9
 
 
 def test_a_consumers_stream_waits():

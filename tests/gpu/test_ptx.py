@@ -37,6 +37,11 @@ def test_every_kernel_compiles(compiled, target):
     assert {entry["name"] for entry in compiled if entry["target"] == target} == defined - NEVER_LAUNCHED | {"chain"}
 
 
+def test_products_are_rounded_before_sums(compiled):
+    plain = [e for e in compiled if e["name"] == "_count_up" or (e["name"], e["arguments"]) == ("chain", 4)]
+    assert plain and not any("fma" in entry["math"] for entry in plain)
+
+
 @pytest.mark.parametrize("name", ["_hash_buckets", "hash_texts", "cross_each", "cross_all"])
 def test_hashing_has_no_signed_remainder_or_shift(compiled, name):
     used = {instruction for entry in compiled if entry["name"] == name for instruction in entry["math"]}

@@ -32,6 +32,15 @@ def array_at(address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
+class Layout(np.ndarray):
+    """A NumPy array over a GPU's memory. A debugger that printed its values would crash."""
+
+    def __repr__(self) -> str:
+        return f"<layout of shape {self.shape}>"
+
+    __str__ = __repr__
+
+
 def _packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
 
@@ -65,7 +74,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def layout(self) -> Any:
         """A NumPy array with these addresses, for NumPy to work views out on."""
-        return array_at(self.address, self.shape, self.dtype, self.strides, self)
+        return array_at(self.address, self.shape, self.dtype, self.strides, self).view(Layout)
 
     def at(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None) -> "DeviceArray":
         """Another view of this memory."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from numtensor.errors import DTypeError
 from numtensor.kernels.gpu import runtime
-from numtensor.kernels.gpu.array import DeviceArray, array_at
+from numtensor.kernels.gpu.array import DeviceArray, Layout, array_at
 from numtensor.kernels.gpu.target import SIMULATED, driver
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
@@ -30,7 +30,7 @@ def to_dlpack(array: DeviceArray, stream: int | None) -> Any:
     """A capsule whose values are ready for work that is then put on `stream`."""
     if stream not in (None, _LEGACY_STREAM, _NO_WAITING):
         array.gpu.order(stream)
-    array.memory.shared = True
+    array.memory.shared |= stream not in (None, _LEGACY_STREAM)
     capsule = array.layout().__dlpack__()
     _device_field(capsule)[:] = DLPACK_CUDA, array.gpu.index
     return capsule
@@ -48,9 +48,11 @@ def to_interface(array: DeviceArray) -> dict[str, Any]:
 def borrowed(value: Any) -> DeviceArray:
     """Another library's array, without a copy. Later kernels see all that it was told to write so far."""
     layout, index = _by_dlpack(value) if hasattr(value, "__dlpack__") else _by_interface(value)
-    if layout.dtype.kind not in "biuf":
+    address, layout = layout.__array_interface__["data"][0], layout.view(Layout)
+    if any(step % layout.itemsize for step in (address, *layout.strides)) and layout.size:
+        raise DTypeError("This GPU array is not aligned to the size of its values. Make a contiguous copy of it.")
+    if layout.dtype.kind not in "biuf" or not layout.dtype.isnative:
         raise DTypeError(f"Values of type {layout.dtype} cannot be held in a tensor. Convert them to real numbers.")
-    address = layout.__array_interface__["data"][0]
     memory = runtime.Memory(runtime.opened(index), address, owner=layout)
     array = DeviceArray(memory, address, layout.shape, layout.dtype, layout.strides)
     array.writeable = False

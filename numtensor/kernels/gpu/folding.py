@@ -93,11 +93,15 @@ def _swap_into(values: Any, rows: Any, width: int, bits: Any, size: int, example
     """For rules without an atomic instruction: try again until no other thread has come between."""
     for place in range(cuda.grid(1), size, cuda.gridsize(1)):
         i, j = divided(place, width)
-        while rows[i] >= 0:
-            before = int64(bits[rows[i] * width + j])
-            after = type(example)(combine(before.view(type(example)), values[place])).view(int64)
-            if cuda.atomic.cas(for_atomics(bits), rows[i] * width + j, before, after) == before:
-                break
+        if rows[i] >= 0:
+            found = int64(bits[rows[i] * width + j])
+            while True:
+                before = int64(found)
+                after = type(example)(combine(before.view(type(example)), values[place])).view(int64)
+                if after != before:
+                    found = cuda.atomic.cas(for_atomics(bits), rows[i] * width + j, before, after)
+                if found == before:
+                    break
 
 
 def fold_into(rule: str, out: DeviceArray, rows: Any, values: Any) -> None:

@@ -71,6 +71,11 @@ def _register() -> None:
     implement(for_atomics, inline="always")(lambda pointer: lambda pointer: as_array(pointer))
     implement(intrinsics.add_to)(lambda *_: add_to)
     implement(scalars.sqrt)(lambda x: lambda x: math.sqrt(x))
+    products = {
+        types.float32: lambda x, y: libdevice.fmul_rn(x, y),
+        types.float64: lambda x, y: libdevice.dmul_rn(x, y),
+    }
+    implement(scalars.product)(lambda x, y: products.get(x, scalars.product))
     for function in intrinsics.PORTABLE:
         implement(function)(lambda *_, body=function: body)
     for rounding in scalars.ROUNDINGS:

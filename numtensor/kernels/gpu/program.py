@@ -27,11 +27,12 @@ from numtensor.kernels.program import POSITIONS, ROOM, SCRATCH, Explain, Operand
 _SCRATCH_BYTES = 1 << 29
 _FIRST_ROOM = 15  # Values in a row.
 _BUSY_THREADS = 1 << 20
-_POSITION_BITS = 44  # A failure is the step's number, and below it the status.
+_POSITION_BITS = 44  # A failure is the step's number, and below it the status. It stops the later launches.
 _FIRST_LEVELS = {input_steps.split_evenly: 0, input_steps.check_room: 1}  # No other step may run without room.
 _WRITING_LEVEL = 1 << 20
 _CELL_KINDS = {
     output_steps.write_numbers: cells.NUMBERS,
+    output_steps.write_standardised: cells.NUMBERS,
     output_steps.write_one_hot: cells.ONE_HOT,
     output_steps.write_counts: cells.COUNTS,
     output_steps.write_embeddings: cells.EMBEDDING,
@@ -39,7 +40,7 @@ _CELL_KINDS = {
 }
 _DRIVER = """
 def {name}(words, first, uses, lanes, start, stop):
-    for task in range(cuda.grid(1), uses * lanes if words[0] == FINE else 0, cuda.gridsize(1)):
+    for task in range(cuda.grid(1), uses * lanes if words[0] >= words[first] << POSITION_BITS else 0, cuda.gridsize(1)):
         use, lane = divided(task, lanes)
         at = first + use * {size}
         {loads}
@@ -69,7 +70,7 @@ def driver_of(step: Step, dtype: np.dtype[Any] | None) -> GpuKernel:
             operands.append(f"pointer_at({word}, np.{kind.__metadata__[0] or dtype}(0))")
     name = step.body.__name__
     source = _DRIVER.format(name=name, size=2 + 2 * len(loads), loads="; ".join(loads), operands=", ".join(operands))
-    constants = {"FINE": cells.FINE, "DONE": DONE, "NO_ROOM": NO_ROOM, "POSITION_BITS": _POSITION_BITS}
+    constants = {"DONE": DONE, "NO_ROOM": NO_ROOM, "POSITION_BITS": _POSITION_BITS}
     names = {"np": np, "cuda": cuda, "divided": divided, "step": _callable_from_kernels(step)}
     return GpuKernel(function_from(source, name, vars(portable) | constants | names), str(dtype))
 
@@ -84,13 +85,14 @@ class GpuProgram(Program):
     def __init__(self, gpu: Gpu) -> None:
         super().__init__()
         self.gpu = gpu
-        self._launches: dict[_Launch, list[list[Operand]]] = collections.defaultdict(list)
+        self._launches: dict[_Launch, list[tuple[list[Operand], Explain | None]]] = collections.defaultdict(list)
         self._cells: list[list[Operand]] = []
         self._explanations: list[Explain | None] = []
         self._tallies: list[tuple[NDArray[Any], DeviceArray]] = []
         self._words_of: dict[Operand, int] = {}
         self._written: dict[Operand, int] = {}  # The level of the last step to change each buffer.
         self._used: dict[Operand, int] = {}
+        self._for_lists: set[Operand] = set()  # The buffers in which a row needs room for several values.
 
     def buffer(self, words: int = 1) -> Operand:
         operand = super().buffer(words)
@@ -114,14 +116,19 @@ class GpuProgram(Program):
             own = [self._operand(operands[name]) for name in step.operands]
             if step is id_steps.count_matches:
                 self._tallies.append((operands["tally"], self._constants[-1]))
-            level = _WRITING_LEVEL + len(self._explanations) if writes else self._level(step, own)
-            self._launches[_Launch(level, step, dtype)].append([Operand(offset=len(self._explanations)), *own])
-            self._explanations.append(explain)
+            if (step is id_steps.bucketize and operands["width"] > 1) or any(
+                "splits" in name and operands[name] != POSITIONS for name in step.operands
+            ):
+                self._for_lists.update(
+                    operand for operand in own if operand in self._words_of and operand not in self._used
+                )
+            level = _WRITING_LEVEL + len(self._launches) if writes else self._level(step, own)
+            self._launches[_Launch(level, step, dtype)].append((own, explain))
 
     def _add_cells(self, step: Step, dtype: np.dtype[Any] | None, operands: dict[str, Any]) -> None:
         described: dict[str, Any] = operands | {"kind": _CELL_KINDS[step], "first": operands["out"].offset // 4}
-        if step is output_steps.write_numbers:
-            described["weights"] = self.buffer(-(-operands["width"] // 2))
+        if _CELL_KINDS[step] == cells.NUMBERS:
+            described["weights"] = self.buffer(operands["width"] // 2 + 1)  # With room for a flag.
             self.add(step, dtype, **operands | {"out": described["weights"]})
         elif step is output_steps.combine_embeddings:
             described |= {"ids": operands["starts"], "weights": operands["factors"]}
@@ -148,13 +155,18 @@ class GpuProgram(Program):
         operands, self._plan = [Operand(offset=cells.FINE)], []
         for (_, step, dtype), uses in sorted(self._launches.items(), key=lambda item: item[0].level):
             self._plan.append((driver_of(step, dtype), 2 * len(operands), len(uses)))
-            operands += [operand for use in uses for operand in use]
+            for own, explain in uses:
+                operands += [Operand(offset=len(self._explanations)), *own]
+                self._explanations.append(explain)
         if self._cells:
             places = 2 * (len(operands) + len(cells.OPERANDS) * np.arange(len(self._cells)))
             widths = np.diff([*(cell[1].offset for cell in self._cells), self._width])
             self._owners = self.gpu.upload(places.repeat(widths))
             operands += [operand for cell in self._cells for operand in cell]
-        self._operands = np.array([(*operand, self._words_of.get(operand, 0)) for operand in operands], INT64).T
+        numbers = {buffer: number for number, buffer in enumerate(self._words_of, 1)}
+        self._sizes = np.array([0, *self._words_of.values()])
+        self._are_for_lists = np.array([False, *(buffer in self._for_lists for buffer in numbers)])
+        self._operands = np.array([(*operand, numbers.get(operand, 0)) for operand in operands], INT64).T
         self._are_positions, self._are_room = (
             np.array([own == kind for own in operands]) for kind in (POSITIONS, ROOM)
         )
@@ -162,12 +174,13 @@ class GpuProgram(Program):
 
     def run(self, bound: list[int], rows: int, context: Any = None, *, serial: bool = False) -> None:
         positions, start = sequences.count_up(self.gpu, np.array([0, 1]), rows + 1), 0
-        room = _FIRST_ROOM if self.multi_valued else 0
+        room = _FIRST_ROOM
         while start < rows:
-            stop = min(rows, start + max(1, _SCRATCH_BYTES // (8 * self._buffers * (room + 1))))
-            failure = self._run_part(bound, positions, room, start, stop)
+            sizes = 8 * self._sizes * np.where(self._are_for_lists, room + 1, 1)
+            stop = min(rows, start + max(1, _SCRATCH_BYTES // max(int(sizes.sum()), 1)))
+            failure = self._run_part(bound, positions, room, sizes, start, stop)
             if failure == cells.FINE:
-                start = stop
+                start, room = stop, max(room // 8, _FIRST_ROOM)
             elif failure == NO_ROOM:
                 room = more_room(room)
             else:
@@ -178,12 +191,15 @@ class GpuProgram(Program):
             if not tally[1]:
                 tally[:] = on_host(counted)
 
-    def _run_part(self, bound: list[int], positions: DeviceArray, room: int, start: int, stop: int) -> int:
-        gpu, rows, capacity = self.gpu, stop - start, room + 1
-        scratch = gpu.empty((self._buffers, rows, capacity), INT64, "The layer's working memory")
-        source, offset, per_capacity, per_row, size = self._operands
-        strides = np.where(self._are_positions, 8, per_row + 8 * size * capacity)
-        own = scratch.address + per_capacity * rows * capacity - strides * start
+    def _run_part(
+        self, bound: list[int], positions: DeviceArray, room: int, sizes: NDArray[Any], start: int, stop: int
+    ) -> int:
+        """`sizes` are the bytes that a row takes of each buffer."""
+        gpu, rows = self.gpu, stop - start
+        scratch = gpu.empty((rows, int(sizes.sum()) // 8), INT64, "The layer's working memory")
+        source, offset, _, per_row, buffer = self._operands
+        strides = np.where(self._are_positions, 8, per_row + sizes[buffer])
+        own = scratch.address + (np.cumsum(sizes) - sizes)[buffer] * rows - strides * start
         bases = np.where(source == SCRATCH, own, np.array(bound, INT64)[source] + offset)
         bases[self._are_positions], bases[self._are_room] = positions.address, room
         words = gpu.upload(np.stack([bases, strides], 1))

@@ -24,9 +24,11 @@ _OUT_OF_MEMORY = 2
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2  # Flags of streams and events.
 _SMALLEST_BLOCK = 512
 _IDLE_SHARE = 4  # The pool keeps at most this part of the memory unused, and leaves the rest to the user's framework.
-_STAGED_BYTES = 1 << 22
+_QUEUED_BYTES, _STAGED_BYTES = 1 << 16, 1 << 22
 _BYTE = np.dtype(np.uint8)
 _opening = threading.Lock()
+
+Copies = list[tuple[DeviceArray, NDArray[Any]]]
 
 
 def count() -> int:
@@ -53,7 +55,7 @@ class Memory:
     __slots__ = ("address", "gpu", "owner", "shared", "size")
 
     def __init__(self, gpu: "Gpu", address: int, size: int = 0, owner: Any = None) -> None:
-        self.gpu, self.address, self.size, self.owner, self.shared = gpu, address, size, owner, owner is not None
+        self.gpu, self.address, self.size, self.owner, self.shared = gpu, address, size, owner, False
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
@@ -129,6 +131,7 @@ class Gpu:
         if memory.shared:
             self.synchronize()
         if memory.owner is not None:
+            self.call("cuStreamSynchronize", DEFAULT_STREAM)  # Its library may reuse it on any stream.
             return
         if self._idle_bytes + memory.size > self._total_bytes // _IDLE_SHARE:
             self._free(memory.address)
@@ -154,17 +157,24 @@ class Gpu:
             self.call("cuMemcpyDtoH", out.ctypes.data, source.address, out.nbytes)  # type: ignore[attr-defined]
         return out
 
-    def upload(self, array: NDArray[Any], aside: bool = False) -> DeviceArray:
-        """A copy on this GPU. With `aside`, it goes through pinned memory on a stream of its own."""
+    def upload(self, array: NDArray[Any], later: "Copies | None" = None) -> DeviceArray:
+        """A copy on this GPU. With `later`, it is only allocated now, and is ready after `copy_aside(later)`."""
         source = contiguous(without_repeats(array, array.ndim)) if np.ndim(array) else np.asarray(array)
         out = self.empty(source.shape, source.dtype, "The copy")
-        if aside and source.size:
-            with self._copying:
-                self._copier = self._copier or _Copier(self)
-                self._copier.copy(out.address, source.reshape(-1).view(_BYTE))
-        elif source.size:  # The driver has read pageable memory by the time that this returns.
-            self.call("cuMemcpyHtoDAsync", out.address, source.ctypes.data, source.nbytes, DEFAULT_STREAM)
+        if later is not None:
+            later.append((out, source.reshape(-1).view(_BYTE)))
+        elif source.nbytes > _QUEUED_BYTES:
+            self.call("cuMemcpyHtoD", out.address, source.ctypes.data, source.nbytes)
+        elif source.size:
+            pageable = source.copy()  # The driver reads such memory at once. The user's might be pinned.
+            self.call("cuMemcpyHtoDAsync", out.address, pageable.ctypes.data, source.nbytes, DEFAULT_STREAM)
         return out if out.shape == np.shape(array) else out.viewed(lambda layout: np.broadcast_to(layout, array.shape))
+
+    def copy_aside(self, copies: "Copies") -> None:
+        """Copy through pinned memory on a stream of its own, beside the kernels, and wait for it."""
+        with self._copying:
+            self._copier = self._copier or _Copier(self)
+            self._copier.copy(copies)
 
 
 class _Copier:
@@ -175,13 +185,18 @@ class _Copier:
         self._buffers = [int(gpu.call("cuMemHostAlloc", _STAGED_BYTES, 0)[0]) for _ in range(2)]
         self._sent = [gpu.call("cuEventCreate", _WITHOUT_TIMING)[0] for _ in range(2)]
 
-    def copy(self, target: int, source: NDArray[Any]) -> None:
+    def copy(self, copies: Copies) -> None:
         call = self._gpu.call
-        self._gpu.order(self._stream)  # Kernels that were started earlier may still read the target's last contents.
-        for turn, start in enumerate(range(0, len(source), _STAGED_BYTES)):
-            piece, buffer, sent = source[start : start + _STAGED_BYTES], self._buffers[turn % 2], self._sent[turn % 2]
+        self._gpu.order(self._stream)  # Kernels that were started earlier may still read the targets' last contents.
+        pieces = (
+            (target.address + start, source[start : start + _STAGED_BYTES])
+            for target, source in copies
+            for start in range(0, len(source), _STAGED_BYTES)
+        )
+        for turn, (address, piece) in enumerate(pieces):
+            buffer, sent = self._buffers[turn % 2], self._sent[turn % 2]
             call("cuEventSynchronize", sent)
             array_at(buffer, piece.shape, _BYTE)[:] = piece
-            call("cuMemcpyHtoDAsync", target + start, buffer, len(piece), self._stream)
+            call("cuMemcpyHtoDAsync", address, buffer, len(piece), self._stream)
             call("cuEventRecord", sent, self._stream)
         call("cuStreamSynchronize", self._stream)

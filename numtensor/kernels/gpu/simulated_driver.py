@@ -45,6 +45,6 @@ def _nothing(*arguments: int) -> tuple[int, int]:
     return _SUCCESS, 0
 
 
-cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyDtoDAsync = _copy
+cuMemcpyHtoD = cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyDtoDAsync = _copy
 cuStreamCreate = cuStreamSynchronize = cuStreamWaitEvent = cuCtxSynchronize = _nothing
 cuEventCreate = cuEventRecord = cuEventSynchronize = cuEventDestroy = _nothing

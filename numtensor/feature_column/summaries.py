@@ -1,0 +1,209 @@
+"""What is learned from a column, in bounded memory. Each summary is made from one batch, and merges with another."""
+
+import heapq
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import DTypeError, ResourceExhaustedError
+from numtensor.ops.strings import arrow
+from numtensor.tensor.storage import Array
+
+KEPT_QUANTILES = 1 << 13
+KEPT_COUNTS = 1 << 20  # With a `max_size`, or 20 times that if it is more.
+MOST_DISTINCT = 1 << 24
+
+
+class Moments(NamedTuple):
+    """For each of a row's numbers: how many are finite, their mean, and the sum of their squared deviations."""
+
+    counts: Array
+    means: Array
+    squares: Array
+
+    @staticmethod
+    def of(values: Array) -> "Moments":
+        with np.errstate(all="ignore"):
+            # Measuring from a value of the column leaves a constant one with no spread at all.
+            origin = values[:1].sum(0, np.float64)
+            offsets = values - origin
+            if np.isfinite(totals := offsets.sum(0)).all():
+                counts = np.full(values.shape[1], len(values))
+                offsets -= (means := totals / max(len(values), 1))
+            else:
+                present = np.isfinite(values)
+                counts, origin = (
+                    present.sum(0),
+                    values[present.argmax(0), np.arange(values.shape[1])].astype(np.float64),
+                )
+                origin = np.where(counts, origin, 0)
+                offsets = np.where(present, values - origin, 0)
+                offsets = (offsets - (means := offsets.sum(0) / np.maximum(counts, 1))) * present
+            return Moments(counts, origin + means, np.einsum("ij,ij->j", offsets, offsets))
+
+    def merged(self, other: "Moments") -> "Moments":
+        counts, distance = self.counts + other.counts, other.means - self.means
+        share = other.counts / np.maximum(counts, 1)
+        with np.errstate(all="ignore"):
+            squares = self.squares + other.squares + distance * share * self.counts * distance
+        return Moments(counts, self.means + distance * share, squares)
+
+
+class Ranks(NamedTuple):
+    """Increasing values, each with how many it stands for: itself, and any just above it that were dropped."""
+
+    values: Array
+    weights: Array
+
+    @staticmethod
+    def joined(parts: "list[Ranks]") -> "Ranks":
+        values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
+        return Ranks(values, np.bincount(places, np.concatenate([part.weights for part in parts]), len(values)))
+
+    def thinned(self) -> "Ranks":
+        """No rank moves by more than 1 / KEPT_QUANTILES, and a value that is more frequent than that stays alone."""
+        if len(self.values) <= KEPT_QUANTILES:
+            return self
+        ends = np.cumsum(self.weights)
+        step = ends[-1] / KEPT_QUANTILES
+        starts = np.flatnonzero((np.diff((ends - self.weights) // step, prepend=-1) > 0) | (self.weights > step))
+        return Ranks(self.values[starts], np.add.reduceat(self.weights, starts))
+
+
+class Quantiles(NamedTuple):
+    """A sketch of the finite values. Only parts of one level are thinned together, so each level adds one error.
+
+    With n batches, a rank is off by at most (1 + log2 n) / KEPT_QUANTILES: 0.5% for 2**39 batches.
+    """
+
+    levels: dict[int, Ranks]
+
+    @staticmethod
+    def of(values: Array) -> "Quantiles":
+        flat = values.reshape(-1)
+        if flat.dtype.kind == "i" and flat.size and int(flat.max()) - (low := int(flat.min())) < KEPT_QUANTILES:
+            counts = np.bincount(flat.astype(np.int64, copy=False) - low if low else flat)
+            distinct, counts = np.flatnonzero(counts) + low, counts[counts > 0]
+        else:
+            distinct, counts = np.unique(flat, return_counts=True)
+        finite = np.isfinite(distinct)
+        return Quantiles({0: Ranks(distinct[finite].astype(np.float64), counts[finite]).thinned()})
+
+    def merged(self, other: "Quantiles") -> "Quantiles":
+        levels = dict(self.levels)
+        for level, ranks in other.levels.items():
+            while level in levels:
+                ranks, level = Ranks.joined([levels.pop(level), ranks]).thinned(), level + 1
+            levels[level] = ranks
+        return Quantiles(levels)
+
+    @property
+    def ranks(self) -> Ranks:
+        return Ranks.joined(list(self.levels.values()))
+
+    def median(self) -> float:
+        values, weights = self.ranks
+        ends = np.cumsum(weights)
+        middle = (
+            [ends.searchsorted(ends[-1] / 2, "left"), ends.searchsorted(ends[-1] / 2, "right")] if len(ends) else []
+        )
+        return float((values[middle] / 2).sum())
+
+    def boundaries(self, buckets: int) -> tuple[float, ...]:
+        """At most that many buckets, about equally full, except that a dominant value has one to itself."""
+        values, weights = self.ranks
+        if len(values) <= buckets:
+            return tuple(values[1:].tolist())
+        dominant = _dominant(weights, buckets)
+        runs = _runs_between(dominant, len(values))
+        shares = _shared_out([weights[run] for run in runs], buckets - len(dominant))
+        found = {values[place] for place in dominant if place}
+        found |= {min(_just_above(values, place), values[place + 1]) for place in dominant if place + 1 < len(values)}
+        for run, share in zip(runs, shares, strict=True):
+            below = np.cumsum(weights[run])[:-1]
+            targets = weights[run].sum() * np.arange(1, share) / share
+            found.update(values[run][1:][((below[1:] + below[:-1]) / 2).searchsorted(targets)])
+        return tuple(sorted(map(float, found)))
+
+
+def _runs_between(places: list[int], count: int) -> list[slice]:
+    return [slice(low + 1, high) for low, high in itertools.pairwise([-1, *sorted(places), count]) if high > low + 1]
+
+
+def _dominant(weights: Array, buckets: int) -> list[int]:
+    """The values that would each fill a bucket, as long as the runs between them can still have one."""
+    found: list[int] = []
+    rest = weights.sum()
+    for place in np.argsort(-weights, kind="stable")[:buckets].tolist():
+        needed = len(found) + 1 + len(_runs_between([*found, place], len(weights)))
+        if weights[place] * (buckets - len(found)) < rest or needed > buckets:
+            break
+        found.append(place)
+        rest -= weights[place]
+    return found
+
+
+def _shared_out(runs: list[Array], buckets: int) -> list[int]:
+    """One bucket for each run, and each further one for the run whose buckets are fullest."""
+    shares = [1] * len(runs)
+    offers = ((-run.sum() / own, n) for n, run in enumerate(runs) for own in range(1, min(len(run), buckets)))
+    for _, n in heapq.nsmallest(buckets - len(runs), offers):
+        shares[n] += 1
+    return shares
+
+
+def _just_above(values: Array, place: int) -> float:
+    """The least boundary that leaves the value below it, in float32 too."""
+    if (values == np.trunc(values)).all() and abs(values[place]) < 2**24:
+        return values[place] + 1
+    with np.errstate(over="ignore"):
+        above = float(np.nextafter(np.float32(values[place]), np.float32(np.inf)))
+    return max(above, values[place] + float(np.finfo(np.float32).tiny))
+
+
+class Counts(NamedTuple):
+    """How often each text or integer occurs, as tables of `values` and `counts` that are added up now and then.
+
+    With a `capacity`, only so many of the most frequent are kept, by Misra and Gries's rule: a count is then too low by
+    at most the number of values divided by the capacity.
+    """
+
+    key: str
+    parts: list[pa.Table]
+    capacity: int | None = None
+
+    def merged(self, other: "Counts") -> "Counts":
+        parts = [part for part in (*self.parts, *other.parts) if len(part)]
+        if len({pa.types.is_integer(part["values"].type) for part in parts}) > 1:
+            raise DTypeError(f"Column {self.key!r} has text in some batches and numbers in others. Convert all to one.")
+        counts = self._replace(parts=parts)
+        # Waiting until the parts have doubled keeps the work linear.
+        return counts._added_up() if parts and sum(map(len, parts)) > 2 * len(parts[0]) + 4096 else counts
+
+    def _added_up(self) -> "Counts":
+        kinds = {part["values"].type for part in self.parts}
+        parts = self.parts
+        if len(kinds) > 1:
+            parts = [part.set_column(0, "values", part["values"].cast(pa.uint64())) for part in parts]
+        summed = pa.concat_tables(parts).group_by("values", use_threads=False).aggregate([("counts", "sum")])
+        values, counts = summed["values"], summed["counts_sum"].to_numpy()
+        if self.capacity is not None and len(counts) > self.capacity:
+            least = np.partition(counts, -self.capacity - 1)[-self.capacity - 1]
+            kept = np.argsort(-counts, kind="stable")[: self.capacity]
+            values, counts = values.take(kept), counts[kept] - least
+        if len(counts) > max(MOST_DISTINCT, self.capacity or 0):
+            raise ResourceExhaustedError(
+                f"Column {self.key!r} has more than {MOST_DISTINCT:,} distinct values. Give its vocabulary a max_size, "
+                "or use categorical_column_with_hash_bucket."
+            )
+        return self._replace(parts=[pa.table({"values": values, "counts": counts})])
+
+    def most_frequent(self) -> tuple[Any, Array]:
+        """The values as an Arrow array, and their counts. Ties are in the order of the values."""
+        if not any(map(len, self.parts)):
+            return pa.array([], pa.large_binary()), np.empty(0, np.int64)
+        (table,) = self._added_up().parts
+        table = table.take(arrow("sort_indices", table, [("counts", "descending"), ("values", "ascending")]))
+        return table["values"].combine_chunks(), table["counts"].to_numpy()

@@ -1,0 +1,208 @@
+"""Feature columns and datasets for Keras 3, on any of its back ends.
+
+Keras takes neither strings nor 64-bit integers, so a batch is prepared on the host: into the fixed features, and the
+ids and factors of each embedding. The layer then only looks up and joins.
+"""
+
+import base64
+import io
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from numtensor import data, layers
+from numtensor.errors import InvalidArgumentError
+from numtensor.extras import required
+from numtensor.kernels.gpu.array import on_host
+from numtensor.layers.batches import is_batched, is_table, split_element
+from numtensor.layers.handoff import Handoff, Lookup, as_layer
+from numtensor.layers.labels import LabelEncoder
+from numtensor.tensor.storage import Ragged, padded
+
+keras = required("keras", "interop.keras (with KERAS_BACKEND=torch or jax)", "keras")
+
+_FIXED, _IDS, _FACTORS = "numtensor_fixed", "numtensor_ids_{}", "numtensor_factors_{}"
+_USUAL_BATCH_SIZE = 32
+
+
+def _is_raw(value: Any) -> bool:
+    return is_table(value) and not (isinstance(value, Mapping) and (_FIXED in value or _IDS.format(0) in value))
+
+
+class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
+    """A layer whose embedding tables Keras trains. `features` is a `nt.layers.DenseFeatures` or a list of columns.
+
+    In this module's `Sequential` it takes raw data. In any other model, feed it through `dataset` or `prepare`.
+    """
+
+    def __init__(self, features: layers.DenseFeatures | Sequence[Any], **options: Any) -> None:
+        super().__init__(**options)
+        self._layer, self._halves, self.tables = as_layer(features), None, []  # type: tuple[Any, Any, list[Any]]
+        if self._layer.is_fitted:
+            self.build(None)
+
+    def build(self, input_shape: Any) -> None:
+        if self._halves is None:
+            self._halves, trained = Handoff(self._layer), set(map(id, self._layer.trainable_weights))
+            for number, table in enumerate(self._layer.weights):
+                options = {"name": f"table_{number}", "trainable": id(table) in trained}
+                self.tables.append(self.add_weight(tuple(table.shape), "zeros", **options))
+                self.tables[-1].assign(table.numpy())
+
+    def prepare(self, batch: Any) -> dict[str, Any]:
+        """A raw batch as a dict of float32 and int32 arrays, which `call` takes."""
+        self.build(None)
+        fixed, bags = self._halves(batch)
+        prepared = {} if fixed is None else {_FIXED: on_host(fixed)}
+        for number, (factors, ids, splits) in enumerate(bags):
+            # Powers of two keep the shapes few, for back ends that compile for each.
+            width = 1 << (int(np.diff(splits).max(initial=1)) - 1).bit_length()
+            for name, values in ((_IDS, on_host(ids).astype(np.int32)), (_FACTORS, on_host(factors))):
+                prepared[name.format(number)] = padded(Ragged(values, splits), np.zeros((), values.dtype), width)  # type: ignore[assignment]
+        return prepared
+
+    def dataset(self, dataset: data.Dataset, batch_size: int | None = None) -> "PreparedDataset":
+        """A `Dataset` of features, `(features, labels)` or `(features, labels, weights)`, for Keras."""
+        return PreparedDataset(dataset, self, batch_size)
+
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        return super().__call__(self.prepare(inputs) if _is_raw(inputs) else inputs, **options)
+
+    def call(self, inputs: Any) -> Any:
+        parts = [
+            inputs[_FIXED][:, p] if isinstance(p, slice) else self._combined(p, inputs) for p in self._halves.parts
+        ]
+        return keras.ops.concatenate(parts, 1)
+
+    def _combined(self, lookup: Lookup, inputs: Any) -> Any:
+        ops = keras.ops
+        vectors = ops.take(self.tables[lookup.table], inputs[_IDS.format(lookup.bag)], axis=0)
+        if lookup.max_norm is not None:
+            squares = ops.maximum(ops.sum(vectors * vectors, 2, keepdims=True), max(lookup.max_norm**2, 1e-30))
+            vectors = vectors * lookup.max_norm * ops.rsqrt(squares)
+        return ops.sum(vectors * inputs[_FACTORS.format(lookup.bag)][:, :, None], 1)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[Any, int]:
+        return next(iter(input_shape.values()))[0], self._halves.width
+
+    def to_layer(self) -> layers.DenseFeatures:
+        """Copy the trained tables into the plain layer, and return it, for saving or serving."""
+        self.build(None)
+        self._layer.set_weights([np.asarray(keras.ops.convert_to_numpy(table), np.float32) for table in self.tables])
+        return self._layer
+
+    def get_config(self) -> dict[str, Any]:
+        """The columns travel as a saved layer without its tables, which Keras saves itself."""
+        self._layer._write(file := io.BytesIO(), with_tables=False)
+        return {**keras.layers.Layer.get_config(self), "features": base64.b64encode(file.getvalue()).decode()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = layers.DenseFeatures._read(
+            io.BytesIO(base64.b64decode(config["features"])), "The model's feature layer"
+        )
+        return cls(**config | {"features": layer})
+
+
+class PreparedDataset(keras.utils.PyDataset):  # type: ignore[misc, name-defined]
+    """Keras asks for batches by number, and gets the dataset's next one. A length that is unknown is counted once."""
+
+    def __init__(
+        self, dataset: data.Dataset, features: DenseFeatures | None = None, batch_size: int | None = None
+    ) -> None:
+        super().__init__()
+        if is_batched(dataset) and batch_size is not None:
+            raise InvalidArgumentError("The dataset is batched already. Leave batch_size out.")
+        self._dataset = dataset if is_batched(dataset) else dataset.batch(batch_size or _USUAL_BATCH_SIZE)
+        count = self._dataset._plan.count
+        self._count = sum(1 for _ in self._dataset) if count is None else count
+        if not self._count:
+            raise InvalidArgumentError("The dataset has no elements.")
+        self._features, self._labels = features, LabelEncoder(features and features._layer.classes)
+        self._batches: Any = iter(())
+
+    @property
+    def num_batches(self) -> int | None:
+        return None if self._count == math.inf else int(self._count)
+
+    def on_epoch_begin(self) -> None:
+        if self._count != math.inf:
+            self._batches = iter(())
+
+    def __getitem__(self, index: int) -> Any:
+        if (element := next(self._batches, None)) is None:
+            self._batches = iter(self._dataset)
+            element = next(self._batches)
+        return self.converted(element, self._features, self._labels)
+
+    @staticmethod
+    def converted(element: Any, features: DenseFeatures | None, encode: LabelEncoder) -> tuple[Any, ...]:
+        x, *rest = element if isinstance(element, tuple) else (element,)
+        arrays = [keras.tree.map_structure(how, part) for how, part in zip((encode, np.asarray), rest, strict=False)]
+        return features.prepare(x) if features is not None else keras.tree.map_structure(np.array, x), *arrays
+
+
+class Sequential(keras.Sequential):  # type: ignore[misc, name-defined]
+    """Keras's `Sequential`, whose `fit`, `evaluate` and `predict` also take a `Dataset`, a frame or a dict of columns.
+
+    `fit` adapts a first `DenseFeatures` layer that is not fitted yet, and learns the classes of text labels.
+    """
+
+    @property
+    def _features(self) -> DenseFeatures | None:
+        return self.layers[0] if self.layers and isinstance(self.layers[0], DenseFeatures) else None
+
+    def _prepared(self, x: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        if isinstance(x, data.Dataset):
+            return PreparedDataset(x, self._features, options.pop("batch_size", None)), y
+        if self._features is None or not _is_raw(x):
+            return x, y
+        return self._features.prepare(x), None if y is None else LabelEncoder(self._features._layer.classes)(y)
+
+    def __call__(self, inputs: Any, *args: Any, **options: Any) -> Any:
+        return super().__call__(self._prepared(inputs, None, {})[0], *args, **options)
+
+    def fit(self, x: Any = None, y: Any = None, batch_size: int | None = None, epochs: int = 1, **options: Any) -> Any:
+        """As in Keras. Afterwards the plain layer behind a first `DenseFeatures` has the trained tables."""
+        if self._features is not None and (isinstance(x, data.Dataset) or _is_raw(x)):
+            _learn(self._features._layer, x, y)
+        options |= {"batch_size": batch_size}
+        if (held_out := options.get("validation_data")) is not None:
+            own = {"batch_size": options.get("validation_batch_size")}
+            if isinstance(held_out, data.Dataset):
+                options["validation_data"] = self._prepared(held_out, None, own)[0]
+            elif isinstance(held_out, tuple | list):
+                options["validation_data"] = (*self._prepared(*held_out[:2], own), *held_out[2:])  # type: ignore[call-arg]
+        x, y = self._prepared(x, y, options)
+        try:
+            return super().fit(x, y, epochs=epochs, **options)
+        finally:
+            if self._features is not None:
+                self._features.to_layer()
+
+    def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **options: Any) -> Any:
+        """As in Keras."""
+        options |= {"batch_size": batch_size}
+        return super().evaluate(*self._prepared(x, y, options), **options)
+
+    def predict(self, x: Any, batch_size: int | None = None, **options: Any) -> Any:
+        """As in Keras. The labels of a dataset are not read."""
+        options |= {"batch_size": batch_size}
+        if isinstance(x, data.Dataset) and isinstance(x.element_spec, tuple):
+            x = x.map(lambda features, *_: features)
+        return super().predict(self._prepared(x, None, options)[0], **options)
+
+
+def _learn(layer: layers.DenseFeatures, x: Any, y: Any) -> None:
+    source = x if y is None else (x, y)
+    labels = split_element(x.element_spec)[1] if isinstance(x, data.Dataset) else y
+    if not layer.is_fitted:
+        layer.adapt(source)
+    elif layer.classes is None and labels is not None and (y is not None or getattr(labels, "dtype", None) == "string"):
+        layer._learn_classes(source)
+
+
+for _kind in (DenseFeatures, Sequential):
+    keras.saving.register_keras_serializable("numtensor")(_kind)

@@ -1,0 +1,61 @@
+"""A layer in two halves, for a framework that trains the tables: what is fixed, and the ids to look up."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numtensor.feature_column.dense import EmbeddingColumn
+from numtensor.kernels.gpu.array import OPENED
+from numtensor.layers.dense_features import DenseFeatures
+from numtensor.layers.dense_output import encode_dense
+from numtensor.layers.encoder import Encoder
+from numtensor.layers.sparse_output import entries
+from numtensor.tensor.storage import Array
+
+
+class Bag(NamedTuple):
+    """Row `i` sums `factors[k]` times the vector of `ids[k]`, for `k` from `splits[i]` up to `splits[i + 1]`."""
+
+    factors: Array
+    ids: Array
+    splits: Array
+
+
+class Lookup(NamedTuple):
+    bag: int
+    table: int
+    max_norm: float | None
+
+
+class Handoff:
+    """`parts` are the output's, in order: slices of the fixed features, and lookups."""
+
+    def __init__(self, layer: DenseFeatures) -> None:
+        whole, self.layer = layer._encoder, layer
+        self._embeddings = [column for column in whole.columns if isinstance(column, EmbeddingColumn)]
+        fixed = [column for column in whole.columns if not isinstance(column, EmbeddingColumn)]
+        self._fixed = Encoder(fixed, {}, whole.key_kinds) if fixed else None
+        self._looked_up = Encoder(self._embeddings, {}, whole.key_kinds)
+        self.width, self.parts = whole.width, []  # type: tuple[int, list[slice | Lookup]]
+        done, tables = 0, list(map(id, layer.weights))
+        for column in whole.columns:
+            if isinstance(column, EmbeddingColumn):
+                table = tables.index(id(whole.tables[column.name]))
+                self.parts.append(Lookup(self._embeddings.index(column), table, column.max_norm))
+            else:
+                last = self.parts.pop() if self.parts and isinstance(self.parts[-1], slice) else slice(done, done)
+                self.parts.append(slice(last.start, done := done + column.width))  # type: ignore[union-attr]
+
+    def __call__(self, batch: Any) -> tuple[Array | None, list[Bag]]:
+        fixed = None if self._fixed is None else encode_dense(self._fixed, batch)
+        if not self._embeddings:
+            return fixed, []
+        encoder = self._looked_up
+        features = encoder.read(encoder.fetch(batch))
+        gpu = encoder.place(batch, features) if OPENED else None
+        sizes = (column.categorical_column.num_buckets for column in self._embeddings)
+        bags = [Bag(*entries(encoder, features, *pair, gpu)) for pair in zip(self._embeddings, sizes, strict=True)]
+        return fixed, bags
+
+
+def as_layer(features: DenseFeatures | Sequence[Any]) -> DenseFeatures:
+    return features if isinstance(features, DenseFeatures) else DenseFeatures(features)
