@@ -90,14 +90,18 @@ def fit_polars(frame, _columns):
     return lambda: [lambda: run(True), lambda: run(False)]
 
 
-def feed_numtensor(frame, columns):
+def feed_numtensor(frame, columns, in_map=False):
     import torch
 
     nt, layer = contestants.numtensor()
 
     def build():
-        features = nt.interop.torch.DenseFeatures(layer(columns(nt.feature_column)))
+        plain = layer(columns(nt.feature_column))
         rows = nt.data.Dataset.from_tensor_slices((frame, frame.n2 % 2)).shuffle(len(frame)).batch(256)
+        if in_map:
+            batches = nt.interop.torch.IterableDataset(rows.map(lambda x, y: (plain(x), y)), "binary")
+            return lambda: contestants.drain(batches)
+        features = nt.interop.torch.DenseFeatures(plain)
         loader = torch.utils.data.DataLoader(nt.interop.torch.IterableDataset(rows, "binary"), batch_size=None)
         return lambda: contestants.drain(features(x) for x, _ in loader)
 

@@ -75,6 +75,14 @@ def fit(target, peer, name):
     return Workload(target, lambda: fitting.table(2_000_000), {"numtensor": fitting.fit_numtensor, name: peer})
 
 
+def feeding(in_map):
+    contestants = {
+        "numtensor": partial(fitting.feed_numtensor, in_map=in_map),
+        "DataLoader over encoded rows": fitting.feed_rows,
+    }
+    return Workload(10, lambda: tables.census(102_400), contestants, tables.census_columns)
+
+
 PANDAS_PEERS = {"get_dummies": run.census_get_dummies, "scikit-learn": run.census_scikit_learn}
 
 MAIN = {
@@ -105,12 +113,8 @@ MAIN = {
     "fit_against_scikit_learn": fit(5, fitting.fit_scikit_learn, "ColumnTransformer"),
     "fit_against_feature_space": fit(10, fitting.fit_feature_space, "FeatureSpace"),
     "fit_against_polars": fit(2, fitting.fit_polars, "Polars"),
-    "feeding_pytorch": Workload(
-        10,
-        lambda: tables.census(102_400),
-        {"numtensor": fitting.feed_numtensor, "DataLoader over encoded rows": fitting.feed_rows},
-        tables.census_columns,
-    ),
+    "feeding_pytorch": feeding(in_map=True),
+    "feeding_pytorch_by_loader_and_module": feeding(in_map=False),
     "first_result_empty_cache": first_result(1, empty_cache=True),
 }
 

@@ -72,21 +72,30 @@ def test_a_dominant_value_gets_its_own_bucket(dtype):
     assert bucket_counts(np.r_[-rest[:20], np.zeros(910), rest[:70]].astype(dtype), 10) == [10, 10, 910, *[10] * 7]
 
 
+def test_a_dominant_value_in_a_long_column_with_gaps():
+    random = np.random.default_rng(0)
+    values = np.where(random.random(200_000) < 0.92, 0, random.lognormal(size=200_000))
+    values[::9] = np.nan
+    counts = bucket_counts(values, 10)
+    assert counts[0] == (values == 0).sum() and max(counts[1:]) < 1.1 * min(counts[1:]) and len(counts) == 10
+
+
 @given(st.lists(st.integers(0, 30) | st.just(7), min_size=1, max_size=200), st.integers(2, 12))
 def test_buckets_are_few_and_never_empty(values, buckets):
     counts = bucket_counts(values, buckets)
     assert len(counts) <= buckets and min(counts) > 0 and sum(counts) == len(values)
 
 
+@pytest.mark.parametrize("parts", [4, 64])
 @pytest.mark.parametrize("order", [np.sort, np.asarray])
-def test_the_rank_error_of_quantiles(order):
-    values, parts = order(np.random.default_rng(0).lognormal(0, 3, 1 << 20)), 64
+def test_the_rank_error_of_quantiles(order, parts):
+    values = order(np.random.default_rng(0).lognormal(0, 3, 1 << 20))
     sketch = Quantiles({})
     for part in np.split(values, parts):
         sketch = sketch.merged(Quantiles.of(part))
     kept, weights = sketch.ranks
     error = np.abs(np.cumsum(weights) - weights - np.sort(values).searchsorted(kept)).max() / len(values)
-    assert error <= (1 + np.log2(parts)) / KEPT_QUANTILES and len(kept) <= 2 * KEPT_QUANTILES
+    assert error <= 1 / 512 + (1 + np.log2(parts)) / KEPT_QUANTILES and len(kept) <= 2 * KEPT_QUANTILES
     np.testing.assert_allclose(
         np.sort(values).searchsorted(sketch.boundaries(10)) / len(values), np.arange(1, 10) / 10, atol=1e-3
     )

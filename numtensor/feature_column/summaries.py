@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from numtensor import kernels
 from numtensor.errors import DTypeError, ResourceExhaustedError
+from numtensor.kernels.memory import contiguous
 from numtensor.ops.strings import arrow
 from numtensor.tensor.storage import Array
 
 KEPT_QUANTILES = 1 << 13
+_COARSEST = 1 / 512
 KEPT_COUNTS = 1 << 20  # With a `max_size`, or 20 times that if it is more.
 MOST_DISTINCT = 1 << 24
 
@@ -75,7 +78,7 @@ class Ranks(NamedTuple):
 class Quantiles(NamedTuple):
     """A sketch of the finite values. Only parts of one level are thinned together, so each level adds one error.
 
-    With n batches, a rank is off by at most (1 + log2 n) / KEPT_QUANTILES: 0.5% for 2**39 batches.
+    With n batches, a rank is off by at most 1 / 512 + (1 + log2 n) / KEPT_QUANTILES: 0.5% for 2**23 batches.
     """
 
     levels: dict[int, Ranks]
@@ -86,6 +89,8 @@ class Quantiles(NamedTuple):
         if flat.dtype.kind == "i" and flat.size and int(flat.max()) - (low := int(flat.min())) < KEPT_QUANTILES:
             counts = np.bincount(flat.astype(np.int64, copy=False) - low if low else flat)
             distinct, counts = np.flatnonzero(counts) + low, counts[counts > 0]
+        elif len(flat) >= 8 * KEPT_QUANTILES and (ranks := _by_sampled_edges(flat.astype(np.float64, copy=False))):
+            return Quantiles({0: ranks.thinned()})
         else:
             distinct, counts = np.unique(flat, return_counts=True)
         finite = np.isfinite(distinct)
@@ -126,6 +131,18 @@ class Quantiles(NamedTuple):
             targets = weights[run].sum() * np.arange(1, share) / share
             found.update(values[run][1:][((below[1:] + below[:-1]) / 2).searchsorted(targets)])
         return tuple(sorted(map(float, found)))
+
+
+def _by_sampled_edges(values: Array) -> Ranks | None:
+    """Counting between sampled values is several times quicker than sorting. None if it would be too coarse."""
+    sample = values[np.random.default_rng(0).integers(0, len(values), KEPT_QUANTILES)]
+    edges, repeats = np.unique(sample[np.isfinite(sample)], return_counts=True)
+    alone = edges[repeats > 1]
+    edges = np.union1d(edges, np.nextafter(alone, np.inf))
+    counts, least = np.zeros(len(edges) + 1, np.int64), np.full(len(edges) + 1, np.inf)
+    kernels.folding.count_between(contiguous(values), edges, np.empty(256, np.int64), counts, least)
+    mixed = np.delete(counts, edges.searchsorted(alone, "right"))
+    return None if mixed.max() > counts.sum() * _COARSEST else Ranks(least[counts > 0], counts[counts > 0])
 
 
 def _runs_between(places: list[int], count: int) -> list[slice]:

@@ -40,7 +40,8 @@ _LABEL_FORMS = {
 def _to_torch(array: Any) -> Any:
     if type(array) is not np.ndarray:
         return torch.from_dlpack(Tensor(array))
-    return torch.from_numpy(Tensor(array)._exported())
+    own = array.flags.writeable and array.flags.c_contiguous
+    return torch.from_numpy(array if own else array.copy())
 
 
 class DenseFeatures(torch.nn.Module):  # type: ignore[misc, name-defined]
@@ -64,8 +65,10 @@ class DenseFeatures(torch.nn.Module):  # type: ignore[misc, name-defined]
     def forward(self, batch: Any) -> Any:
         fixed, bags = self._handoff(batch)
         numbers = None if fixed is None else _to_torch(fixed).to(self._like)
+        if not bags:
+            return numbers
         parts = [numbers[:, p] if isinstance(p, slice) else self._combined(p, bags[p.bag]) for p in self._handoff.parts]  # type: ignore[index]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        return torch.cat(parts, 1)
 
     def _combined(self, lookup: Lookup, bag: Bag) -> Any:
         table, functional = self.tables[lookup.table], torch.nn.functional
@@ -171,7 +174,7 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, n
 
 
 def _refuse(labels: Any, wrong: Any, wanted: str) -> None:
-    if np.any(wrong):
+    if np.count_nonzero(wrong):
         raise InvalidArgumentError(
             f"This loss takes labels that are {wanted}; got {labels[wrong][0]}. Pass classes=[...]."
         )

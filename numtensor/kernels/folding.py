@@ -72,6 +72,28 @@ def fold_into(values: Inputs, rows: Inputs, width: int, out: Outputs) -> None:
 
 
 @Kernel
+def count_between(values: Inputs, edges: Inputs, cells: Outputs, counts: Outputs, least: Outputs) -> None:
+    """For each range that the sorted `edges` make, how many finite values are in it, and the least of them.
+
+    `cells` is scratch. Searching for that many values in step hides the wait for each edge.
+    """
+    for start in range(0, len(values), len(cells)):
+        size, span = min(len(cells), len(values) - start), len(edges)
+        for i in range(size):
+            cells[i] = 0
+        while span:
+            half = (span + 1) >> 1
+            for i in range(size):
+                cells[i] += half * (edges[uint64(cells[i] + half - 1)] <= values[uint64(start + i)])
+            span -= half
+        for i in range(size):
+            cell, value = uint64(cells[i]), values[uint64(start + i)]
+            if abs(value) < np.inf:
+                counts[cell] += 1
+                least[cell] = min(least[cell], value)
+
+
+@Kernel
 def find_extremes(values: Inputs, count: int, inner: int, out: Outputs, start: int, stop: int) -> None:
     """Where on the middle axis of `values` the first extreme by `combine` is, for places `start` to `stop` of `out`."""
     outer, within = start // inner, start % inner

@@ -60,6 +60,8 @@ def unwrap_column(value: Any) -> Any:
     """The NumPy array, Arrow array or storage inside a library's column. Anything else is returned as it is."""
     if isinstance(value, _UNWRAPPED):
         return value
+    if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu and not value.requires_grad:
+        return value.numpy()
     pandas = sys.modules.get("pandas")
     if pandas is not None:
         if isinstance(value, pandas.Series | pandas.Index):
