@@ -8,6 +8,7 @@ import numtensor as nt
 
 # With NUMBA_ENABLE_CUDASIM=0, tests/gpu runs on real hardware.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
+os.environ.setdefault("KERAS_BACKEND", "torch")
 
 # No deadline: an example may be the first to need a kernel, and compile it.
 settings.register_profile(
