@@ -3,9 +3,12 @@
 from numtensor import (
     config,
     data,
+    datasets,
     errors,
     feature_column,
+    image,
     interop,
+    io,
     layers,
     linalg,
     math,
@@ -14,6 +17,8 @@ from numtensor import (
     random,
     sparse,
     strings,
+    text,
+    train,
 )
 from numtensor.ops.arithmetic import *
 from numtensor.ops.callbacks import *

@@ -1,12 +1,8 @@
 """The main job, end to end: `python -m numtensor.demo [CSV]`."""
 
 import argparse
-import csv
-import io
-import re
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -54,27 +50,17 @@ def run(frame: pd.DataFrame) -> None:
     print(f"{speed:,.0f} rows per second in shuffled batches of {_BATCH_SIZE}")
 
 
-def read_table(path: str) -> pd.DataFrame:
-    """A CSV file with any separator. Its header is the first line that names both `age` and `chol`."""
-    lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
-    header = next(
-        (number for number, line in enumerate(lines) if re.search(r"\bage\b.*\bchol\b|\bchol\b.*\bage\b", line, re.I)),
-        0,
-    )
-    return pd.read_csv(io.StringIO("\n".join(lines[header:])), sep=None, engine="python", skipinitialspace=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m numtensor.demo", description="Turn a table into feature batches.")
     parser.add_argument("csv", nargs="?", help="a table with the columns age, chol and thal (default: a generated one)")
     path = parser.parse_args().csv
     try:
-        frame = heart_shaped_table(303) if path is None else read_table(path)
-        frame = frame.dropna(how="all").rename(columns=lambda name: name.strip().lower())
+        frame = heart_shaped_table(303) if path is None else nt.data.read_csv(path).to_pandas()
+        frame = frame.rename(columns=str.lower)
         if frame.empty:
             raise ValueError("It has no rows.")
         run(frame)
-    except (OSError, ValueError, csv.Error) as error:
+    except (nt.errors.OpError, ValueError) as error:
         sys.exit(f"{path}: {error}")
 
 

@@ -30,6 +30,10 @@ class ResourceExhaustedError(OpError, MemoryError):
     """A result would not fit in memory."""
 
 
+class DataLossError(OpError):
+    """A file is cut or damaged."""
+
+
 class FailedPreconditionError(OpError, RuntimeError, ValueError):
     """Something has to be done first, such as fitting a layer."""
 

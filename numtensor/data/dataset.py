@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from numtensor import kernels, ops
+from numtensor.codecs import files
 from numtensor.data import (
     buffering,
     combining,
@@ -115,6 +116,18 @@ class Dataset:
         return Dataset(
             sources.counter(whole_number("start", start), whole_number("step", step), dtypes.as_dtype(dtype))
         )
+
+    @staticmethod
+    def list_files(
+        file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: str | None = None
+    ) -> "Dataset":
+        """The paths that match a pattern or a list of them, shuffled on each pass unless `shuffle` is false.
+
+        A wildcard does not match a hidden file, and `**` matches folders at any depth.
+        """
+        paths = sorted(map(os.fsencode, set(files.matching(file_pattern, InvalidArgumentError))))
+        dataset = Dataset(sources.slices(paths))
+        return dataset if shuffle is not None and not shuffle else dataset.shuffle(len(paths), seed)
 
     @staticmethod
     def load(path: str | os.PathLike[str], element_spec: Any = None, compression: str | None = None) -> "Dataset":

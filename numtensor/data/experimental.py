@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from numtensor.data.csv_datasets import CsvDataset, make_csv_dataset
 from numtensor.data.dataset import AUTOTUNE, INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Dataset
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
     "Counter",
+    "CsvDataset",
     "bucket_by_sequence_length",
     "cardinality",
     "choose_from_datasets",
@@ -19,6 +21,7 @@ __all__ = [
     "get_single_element",
     "ignore_errors",
     "load",
+    "make_csv_dataset",
     "prefetch_to_device",
     "sample_from_datasets",
     "save",

@@ -12,6 +12,7 @@ from numtensor.feature_column.derived import derived_column
 from numtensor.feature_column.inference import infer_columns
 from numtensor.feature_column.learned import bucketized_column, categorical_column_with_vocabulary, normalized_column
 from numtensor.feature_column.numeric import numeric_column
+from numtensor.feature_column.parsing import make_parse_example_spec
 from numtensor.feature_column.sequence import (
     sequence_categorical_column_with_hash_bucket,
     sequence_categorical_column_with_identity,
@@ -38,6 +39,7 @@ __all__ = [
     "embedding_column",
     "indicator_column",
     "infer_columns",
+    "make_parse_example_spec",
     "normalized_column",
     "numeric_column",
     "sequence_categorical_column_with_hash_bucket",

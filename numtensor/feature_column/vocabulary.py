@@ -3,11 +3,8 @@
 import codecs
 import collections
 import functools
-import gzip
 import os
 import reprlib
-import struct
-import zlib
 from collections.abc import KeysView
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from numtensor import kernels
+from numtensor.codecs.records import read_tfrecords
 from numtensor.errors import DTypeError, InvalidArgumentError, NotFoundError, prefixed
 from numtensor.feature_column.base import MOST_BUCKETS
 from numtensor.feature_column.categorical import KeyedColumn, checked_category_dtype
@@ -133,29 +131,15 @@ def categorical_column_with_vocabulary_file(
 def _read_entries(path: str, file_format: str | None, subject: str) -> list[bytes]:
     if file_format not in (None, "tfrecord_gzip"):
         raise InvalidArgumentError(f"{subject}: file_format must be None or 'tfrecord_gzip'; got {file_format!r}.")
-    try:
-        content = Path(path).read_bytes()
-    except FileNotFoundError:
-        raise NotFoundError(f"{subject} does not exist.") from None
+    if not Path(path).is_file():
+        raise NotFoundError(f"{subject} does not exist.")
     if file_format is not None:
-        try:
-            return _records(gzip.decompress(content))
-        except (OSError, EOFError, zlib.error, struct.error) as error:
-            raise InvalidArgumentError(f"{subject} is not a whole gzipped TFRecord file: {error}.") from None
+        return [entry for chunk in read_tfrecords(path, "gzip") for entry in chunk.to_pylist()]
+    content = Path(path).read_bytes()
     lines = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip(b"\n").split(b"\n")
     if b"" in lines:
         raise InvalidArgumentError(f"{subject} has nothing on line {lines.index(b'') + 1}. Put one entry on each line.")
     return lines
-
-
-def _records(content: bytes) -> list[bytes]:
-    """Each record is its length, a checksum, its bytes and a checksum. Gzip has already checked them all."""
-    records, start = [], 0
-    while start < len(content):
-        (length,) = struct.unpack_from("<Q4x", content, start)
-        records.append(struct.unpack_from(f"{length}s4x", content, start + 12)[0])
-        start += length + 16
-    return records
 
 
 def checked_words(key: str, vocabulary: Any) -> tuple[Any, ...]:

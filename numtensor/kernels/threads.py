@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 # Waking a thread takes some 50 microseconds, which smaller tasks do not earn back.
 _TASK_NANOSECONDS = 150_000
 _TASKS_PER_THREAD = 4
+LARGE_ELEMENT_BYTES = 1 << 16  # An op on so much is a task of its own.
 _LONGEST_TASK_NANOSECONDS = 50_000_000  # Ctrl-C is only seen between tasks.
 
 _pool: ThreadPoolExecutor

@@ -12,7 +12,7 @@ from numtensor.kernels.memory import copy_of
 from numtensor.layers.dense_output import encode_dense
 from numtensor.layers.encoder import Encoder
 from numtensor.layers.sparse_output import embedding_factors
-from numtensor.ops.callbacks import ITEM, SEVERAL
+from numtensor.ops.callbacks import SEVERAL, items_of
 from numtensor.tensor import dtypes
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.op import Effect, Op, apply
@@ -65,7 +65,7 @@ def _gradient(index: int, g: Tensor, y: Tensor, *inputs: Any, encoder: Encoder) 
 
 def _table_gradient(column: EmbeddingColumn, factors: Any, g: Tensor, table: Tensor) -> IndexedSlices:
     kinds = [Abstract((None,), dtype) for dtype in (np.int64, np.int64, np.float32)]
-    rows, ids, shares = (apply(ITEM, factors, position=place, kind=kind) for place, kind in enumerate(kinds))
+    rows, ids, shares = items_of(factors, kinds)
     values = ops.gather(g, rows) * shares[:, None]
     if column.max_norm is not None:  # A vector that is scaled down cannot grow along itself.
         vectors = ops.gather(table, ids)

@@ -10,7 +10,7 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.feature_column.sequence import SequenceNumericColumn
 from numtensor.layers.encoding_op import input_tensor
 from numtensor.layers.feature_layer import FeatureLayer
-from numtensor.ops.callbacks import ITEM, SEVERAL
+from numtensor.ops.callbacks import SEVERAL, items_of
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
@@ -53,7 +53,7 @@ class SequenceFeatures(FeatureLayer):
             Abstract((), np.int64),
             *[Abstract((None,), x.dtype.dtype) for x in inputs],
         ]
-        lengths, room, *steps = (apply(ITEM, several, position=place, kind=kind) for place, kind in enumerate(kinds))
+        lengths, room, *steps = items_of(several, kinds)
         padding = [np.full(column.width, getattr(column, "padding", 0), np.float32) for column in self.feature_columns]
         rows = RaggedTensor.from_row_lengths(self._encode(dict(zip(keys, steps, strict=True))), lengths)
         return rows.to_tensor(np.concatenate(padding), shape=[None, room, None]), lengths

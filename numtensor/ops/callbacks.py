@@ -25,6 +25,24 @@ ITEM = Op(
 SEVERAL = Abstract((), bool)
 
 
+class ManyResults(Op):
+    """An op that gives a tuple of storage, and whose batching rule gives a tuple of columns."""
+
+    def __init__(
+        self, name: str, evaluate: Callable[..., Any], batch: Callable[..., Any] | None, devices: Devices
+    ) -> None:
+        super().__init__(name, evaluate, lambda *_, **__: SEVERAL, batch, devices=devices)
+
+    def __call__(self, kinds: Sequence[Abstract], *inputs: Any, **attributes: Any) -> list[Any]:
+        return items_of(apply(self, *inputs, **attributes), kinds)
+
+
+def items_of(several: Any, kinds: Sequence[Abstract]) -> list[Any]:
+    if type(several._data) is tuple:
+        return list(map(wrap, several._data))
+    return [apply(ITEM, several, position=position, kind=kind) for position, kind in enumerate(kinds)]
+
+
 def _results(
     function: Callable[..., Any], inputs: Sequence[Any], specs: tuple[Spec, ...], single: bool, numpy: bool
 ) -> list[Any]:
@@ -59,7 +77,7 @@ def _call(function: Callable[..., Any], arguments: Sequence[Any], types: Any, nu
         if current.tapes:
             refuse_tracing("calls py_function under a gradient tape")
         several = apply(_CALL, *inputs, function=function, specs=specs, single=single, numpy=numpy)
-        results = [apply(ITEM, several, position=position, kind=spec.abstract()) for position, spec in enumerate(specs)]
+        results = items_of(several, [spec.abstract() for spec in specs])
     return results[0] if single else results
 
 

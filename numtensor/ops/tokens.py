@@ -23,7 +23,7 @@ from numtensor.tensor.symbol import Abstract
 __all__ = ["bytes_split", "split", "unicode_decode", "unicode_encode", "unicode_split"]
 
 
-def _to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callable[..., Any]:
+def to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callable[..., Any]:
     """An op from a function of a flat Arrow array to ragged storage. One string gives a vector."""
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
@@ -61,12 +61,16 @@ def _bytes(array: pa.Array) -> Ragged:
     return Ragged(Strings(Words(text_from(data, np.arange(len(data) + 1)))), offsets)
 
 
-def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
+def as_valid_utf8(array: pa.Array, errors: str) -> pa.Array:
     try:
         array.cast(pa.large_string())
+        return array
     except pa.ArrowInvalid:
-        array = pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], pa.large_binary())
-    data, offsets = bytes_of(array)
+        return pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], pa.large_binary())
+
+
+def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
+    data, offsets = bytes_of(as_valid_utf8(array, errors))
     starts = character_starts(data)
     values: Dense
     if decode:
@@ -76,10 +80,10 @@ def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
     return Ragged(values, starts.searchsorted(offsets))
 
 
-_SPLIT = _to_rows("split", _split)
-_BYTES = _to_rows("bytes_split", _bytes)
-_CHARACTERS = _to_rows("unicode_split", _characters)
-_CODE_POINTS = _to_rows("unicode_decode", _characters, np.int32)
+_SPLIT = to_rows("split", _split)
+_BYTES = to_rows("bytes_split", _bytes)
+_CHARACTERS = to_rows("unicode_split", _characters)
+_CODE_POINTS = to_rows("unicode_decode", _characters, np.int32)
 
 
 def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:

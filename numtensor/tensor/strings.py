@@ -23,6 +23,8 @@ _BYTE, _BINARY = np.dtype(np.uint8), pa.large_binary()
 class Words:
     """A flat Arrow array of text. Tensors share one, and layers remember ids for it by identity."""
 
+    origins: Sequence[bytes | None] | None = None  # The files that the words were read from, for error messages.
+
     def __init__(self, array: pa.Array) -> None:
         self.array = array
         self._mirrors: dict[Any, tuple[Any, Any]] = {}

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from numtensor.kernels import threads
 from numtensor.kernels.gpu.array import OPENED, on_host
+from numtensor.ops.callbacks import ITEM, ManyResults
 from numtensor.ops.random import KEY
 from numtensor.ops.shapes import SIZE
 from numtensor.tensor.op import run
@@ -94,12 +96,14 @@ def apply_to_block(node: Node, values: dict[int, Any], count: int) -> Any:
     late = [on_host(to_array(values[slot].column)) for slot in node.late if type(values[slot]) is Each]
     if not each and not late:
         return run(op, op.evaluate, inputs, resolved(node, values.__getitem__) if node.late else node.attributes)
+    if op is ITEM and type(each[0]) is tuple:
+        return Each(each[0][node.attributes["position"]])
     rows = [column for column in each if isinstance(column, Ragged)]
     plain = [
         *(value for value in inputs if type(value) is not Each),
         *(c.values if isinstance(c, Ragged) else c for c in each),
     ]
-    if op.batch is None or not all(isinstance(data, DENSE) for data in plain):
+    if op.batch is None or (rows and isinstance(op, ManyResults)) or not all(isinstance(data, DENSE) for data in plain):
         return _one_by_one(node, values, count)
     if not rows and not late:
         return _at_once(node, values, count)
@@ -120,18 +124,26 @@ def _at_once(node: Node, values: dict[int, Any], count: int) -> Any:
     result = run(node.op, node.op.batch, [_with_element_axis(values[slot]) for slot in node.inputs], attributes)
     if result is NotImplemented:
         return _one_by_one(node, values, count)
-    return next(columns.elements(result)) if result.shape[0] == 1 != count else Each(result)
+    return (
+        next(columns.elements(result)) if type(result) is not tuple and result.shape[0] == 1 != count else Each(result)
+    )
 
 
 def _one_by_one(node: Node, values: dict[int, Any], count: int) -> Each:
     slots = list({*node.inputs, *node.late})
     sources = [columns.elements(v.column) if type(v := values[slot]) is Each else itertools.repeat(v) for slot in slots]
-    results = []
-    for element in itertools.islice(zip(*sources, strict=False), count):
+
+    def evaluate(element: tuple[Any, ...]) -> Any:
         own = dict(zip(slots, element, strict=True))
         attributes = resolved(node, own.__getitem__) if node.late else node.attributes
-        results.append(run(node.op, node.op.evaluate, [own[slot] for slot in node.inputs], attributes))
-    return Each(columns.packed(results))
+        return run(node.op, node.op.evaluate, [own[slot] for slot in node.inputs], attributes)
+
+    elements = list(itertools.islice(zip(*sources, strict=False), count))
+    if node.op.effect or OPENED or columns.byte_size(elements[0]) < threads.LARGE_ELEMENT_BYTES:
+        return Each(columns.packed(list(map(evaluate, elements))))
+    results = threads.parallel_map(evaluate, elements)
+    alike = len({getattr(result, "shape", None) for result in results}) == 1
+    return Each(columns.packed(results) if alike else columns.Listed(results))
 
 
 def _on_flat_values(node: Node, inputs: list[Any], rows: list[Ragged]) -> Each | None:

@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ CAUGHT_BY_NAME = {"OutOfRangeError", "CancelledError", "StopIteration"}
 class AsTensorFlow:
     """numtensor, with `x` for the names that TensorFlow keeps in Keras."""
 
-    x = nt.layers
+    x = SimpleNamespace(**vars(nt.layers) | vars(nt.text), ImageDataGenerator=nt.image.ImageDataGenerator)
 
     def __getattr__(self, name):
         return getattr(nt, name)
@@ -49,18 +50,18 @@ def recorded_form(value):
     return value
 
 
-def assert_same(got, want, where="result"):
+def assert_same(got, want, where="result", atol=1e-7):
     assert type(got) is type(want), where
     if isinstance(want, dict):
         assert got.keys() == want.keys(), where
         for key in want:
-            assert_same(got[key], want[key], f"{where}.{key}")
+            assert_same(got[key], want[key], f"{where}.{key}", atol)
     elif isinstance(want, list):
         assert len(got) == len(want), where
         for index, pair in enumerate(zip(got, want, strict=True)):
-            assert_same(*pair, f"{where}[{index}]")
+            assert_same(*pair, f"{where}[{index}]", atol)
     else:
-        assert got == (pytest.approx(want, rel=1e-5, abs=1e-7) if isinstance(want, float) else want), where
+        assert got == (pytest.approx(want, rel=1e-5, abs=atol) if isinstance(want, float) else want), where
 
 
 def module_of(file):
@@ -72,7 +73,7 @@ def test_agrees_with_tensorflow(file, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     case, recording = getattr(module_of(file), name), RECORDINGS[file][name]
     if "returns" in recording:
-        assert_same(recorded_form(case(AsTensorFlow())), recording["returns"])
+        assert_same(recorded_form(case(AsTensorFlow())), recording["returns"], atol=getattr(case, "atol", 1e-7))
         return
     with pytest.raises((nt.errors.OpError, TypeError, ValueError, IndexError, RuntimeError, StopIteration)) as raised:
         case(AsTensorFlow())

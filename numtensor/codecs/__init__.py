@@ -1,0 +1,1 @@
+"""Decoders and encoders of files: streams, CSV, TFRecord, Examples and images."""

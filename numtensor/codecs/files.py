@@ -1,0 +1,155 @@
+"""Finding files, and reading them whole or in chunks."""
+
+import contextlib
+import functools
+import glob
+import lzma
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from numtensor.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
+from numtensor.kernels import threads
+from numtensor.ops.arguments import operand
+from numtensor.tensor import dtypes
+from numtensor.tensor.op import Devices, Op, apply
+from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Tensor
+
+CHUNK_BYTES = 1 << 22
+LONGEST_LINE = 1 << 26
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz", ".zip": "zip"}
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
+
+
+def paths_of(names: Any) -> list[str]:
+    """One path or many, as text, bytes, `Path`s or a tensor."""
+    if hasattr(names, "numpy") or hasattr(names, "tolist"):
+        names = names.numpy() if hasattr(names, "numpy") else names.tolist()
+    if isinstance(names, str | bytes | os.PathLike):
+        return [os.path.expanduser(os.fsdecode(names))]
+    try:
+        return [path for name in names for path in paths_of(name)]
+    except TypeError:
+        raise DTypeError(f"Expected the path of a file, or a list of paths; got {names!r}.") from None
+
+
+def matching(patterns: Any, absent: type[Exception] = NotFoundError) -> list[str]:
+    """The paths that each pattern matches, sorted. One that exists as it is written is not a pattern."""
+    found = []
+    for pattern in paths_of(patterns):
+        if not (own := [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))):
+            raise absent(f"No file matches {pattern!r}, from the folder {os.getcwd()!r}.")
+        found += own
+    if not found:
+        raise InvalidArgumentError("Expected at least one path; got none.")
+    return found
+
+
+def checked_compression(name: Any) -> str | None:
+    """None lets each file's suffix decide, and "" means none."""
+    codec = None if name is None else paths_of(name)[0].lower().replace("zlib", "gzip")
+    if codec not in (None, "", *_CODECS.values()):
+        raise InvalidArgumentError(
+            f"The compression must be None, '', 'ZLIB' or one of {[*_CODECS.values()]}; got {name!r}."
+        )
+    return codec
+
+
+@contextlib.contextmanager
+def opened(path: str, compression: str | None = None) -> Iterator[Callable[[int], bytes]]:
+    """A function that reads the next so many bytes, decompressed."""
+    codec, position = _CODECS.get(Path(path).suffix.lower()) if compression is None else compression, 0
+
+    def read(size: int) -> bytes:
+        nonlocal position
+        data = stream.read(size)
+        position += len(data)
+        return data
+
+    with contextlib.ExitStack() as stack:
+        stream: Any = stack.enter_context(_open(path))
+        try:
+            if codec == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                names = [
+                    name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
+                ]
+                if len(names) != 1:
+                    raise InvalidArgumentError(f"{path!r} holds {len(names)} files. Extract the one to read.")
+                stream = stack.enter_context(archive.open(names[0]))
+            elif codec:
+                unpack = lzma.open if codec == "xz" else functools.partial(pa.CompressedInputStream, compression=codec)
+                stream = stack.enter_context(unpack(stream))
+            yield read
+        except _DAMAGE as error:
+            raise DataLossError(
+                f"{path!r} is cut or damaged after byte {position:,} of its contents ({error})."
+            ) from None
+
+
+def _open(path: str) -> Any:
+    try:
+        return open(path, "rb")
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFoundError(f"There is no file {path!r}, from the folder {os.getcwd()!r}.") from None
+    except IsADirectoryError:
+        raise InvalidArgumentError(
+            f"{path!r} is a folder. Name its files, as with {os.path.join(path, '*')!r}."
+        ) from None
+
+
+def chunks(path: str, read: Callable[[int], bytes], whole: Callable[[bytes], int]) -> Iterator[tuple[bytes, int]]:
+    """Whole lines, with the number of the first. `whole` tells how many bytes of some data are such."""
+    rest, line = b"", 1
+    while more := read(min(max(CHUNK_BYTES, len(rest)), LONGEST_LINE + 1 - len(rest))):
+        data = rest + more
+        if end := whole(data):
+            yield (chunk := data[:end]), line
+            line += chunk.count(b"\n")
+        if len(rest := data[end:]) > LONGEST_LINE:
+            raise InvalidArgumentError(
+                f"{path!r}, line {line:,}: the line, or a quoted field, is longer than {LONGEST_LINE:,} bytes."
+            )
+    if rest:
+        yield rest, line
+
+
+def read_lines(path: str, compression: str | None) -> Iterator[pa.Array]:
+    import pyarrow.compute
+
+    with opened(path, compression) as read:
+        for chunk, line in chunks(path, read, lambda data: data.rfind(b"\n") + 1):
+            text = chunk.removeprefix(b"\xef\xbb\xbf") if line == 1 else chunk
+            text = text.replace(b"\r\n", b"\n") if b"\r" in text else text
+            lines = pyarrow.compute.split_pattern(pa.array([text], pa.large_binary()), b"\n").values
+            yield lines[:-1] if text.endswith(b"\n") or not text else lines
+
+
+def _contents(path: bytes | None) -> bytes | None:
+    if path is None:
+        return None
+    with _open(os.fsdecode(path)) as file:
+        return file.read()
+
+
+def _read_files(names: Strings) -> Strings:
+    paths = names.to_arrow().to_pylist()
+    parts = threads.in_parts(lambda start, stop: list(map(_contents, paths[start:stop])), len(paths), 2000 * len(paths))
+    words = Words(pa.array([content for part in parts for content in part], pa.large_binary()))
+    words.origins = paths
+    return Strings(words, None, names.shape)
+
+
+_READ = Op("read_file", _read_files, lambda names: Abstract(names.shape, object), _read_files, devices=Devices.CPU)
+
+
+def read_file(filename: Any, name: str | None = None) -> Tensor:
+    """All the bytes of a file, as a string."""
+    path = os.fsencode(filename) if isinstance(filename, str | os.PathLike) else filename
+    return apply(_READ, operand(path, dtypes.string))

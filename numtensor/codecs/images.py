@@ -1,0 +1,161 @@
+"""Decoding and encoding images, by Pillow. The content decides the format, whatever the function's name."""
+
+import io
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.extras import required
+from numtensor.kernels import threads
+from numtensor.ops.arguments import operand
+from numtensor.ops.images import convert_image_dtype
+from numtensor.tensor import dtypes
+from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.op import Devices, Op, apply
+from numtensor.tensor.storage import Array, to_array
+from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Tensor
+from numtensor.tracing import columns
+
+__all__ = ["decode_bmp", "decode_image", "decode_jpeg", "decode_png", "encode_jpeg", "encode_png"]
+
+MOST_PIXELS = 1 << 27
+_FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM"]
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def _pillow() -> Any:
+    return required("PIL.Image", "Reading or writing an image", "images")
+
+
+def _pixels(content: bytes, channels: int, wide: bool, ratio: int, only_still: bool) -> Array:
+    image = _pillow().open(io.BytesIO(content), formats=_FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        raise ValueError(f"it has {image.width:,} x {image.height:,} pixels, more than the limit of {MOST_PIXELS:,}")
+    if only_still and image.format == "GIF" and image.is_animated:
+        raise ValueError("it is an animation; for its first frame, pass expand_animations=False")
+    if ratio > 1:
+        image.draft(None, (max(image.width // ratio, 1), max(image.height // ratio, 1)))
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip such values at 255.
+        if not image.mode.startswith("I;16"):
+            raise ValueError("its pixels are 32 bits wide")
+        gray, count = np.asarray(image, np.uint16), channels or 1
+        pixels = np.stack([gray] * (1 if count < 3 else 3) + [np.full_like(gray, 65535)] * (count in (2, 4)), -1)
+        return pixels if wide else (pixels >> 8).astype(np.uint8)
+    own = (1 if image.mode in ("1", "L", "LA") else 3) + image.has_transparency_data
+    mode = _MODES[channels or own]
+    image = image.convert("RGBA") if image.mode == "P" else image
+    pixels = np.asarray(image if image.mode == mode else image.convert(mode)).reshape(image.height, image.width, -1)
+    return pixels * np.uint16(257) if wide else pixels
+
+
+def _decode_each(contents: Strings, **options: Any) -> list[Array]:
+    origins, codes = contents.words.origins, contents.positions().reshape(-1).tolist()
+
+    def decode(code: int) -> Array:
+        try:
+            return _pixels((contents.words.array[code].as_py() if code >= 0 else None) or b"", **options)
+        except ImportError:
+            raise
+        except Exception as error:  # Pillow's decoders raise nearly every kind.
+            name = "The image" if origins is None or code < 0 else f"The image {os.fsdecode(origins[code] or b'')!r}"
+            cause = f"it is none of {', '.join(_FORMATS)}" if "identify" in str(error) else str(error)
+            raise InvalidArgumentError(
+                f"{name} cannot be decoded: {cause}. Remove it, or use ignore_errors()."
+            ) from None
+
+    return threads.parallel_map(decode, codes)
+
+
+def _infer(contents: Any, channels: int, wide: bool, **_: Any) -> Abstract:
+    if contents.shape:
+        raise InvalidArgumentError(
+            f"An image is decoded from one string; got shape {contents.shape}. Map before you batch."
+        )
+    return Abstract((None, None, channels or None), np.uint16 if wide else np.uint8)
+
+
+def _decode(contents: Strings, **options: Any) -> Array:
+    _infer(contents, **options)
+    return _decode_each(contents, **options)[0]
+
+
+def _decode_block(contents: Strings, **options: Any) -> Any:
+    images = _decode_each(contents, **options)
+    small = images[0].nbytes < threads.LARGE_ELEMENT_BYTES or len(images) == 1
+    return columns.packed(images) if small else columns.Listed(images)  # Packing would only copy large ones.
+
+
+_DECODE = Op("decode_image", _decode, _infer, _decode_block, devices=Devices.CPU)
+
+
+def _decoded(contents: Any, channels: Any, dtype: Any, ratio: int = 1, only_still: bool = False) -> Tensor:
+    wanted, count = dtypes.as_dtype(dtype), whole_number("channels", channels or 0, 0, 4)
+    options = {"channels": count, "wide": wanted is dtypes.uint16, "ratio": ratio, "only_still": only_still}
+    _pillow()
+    return convert_image_dtype(apply(_DECODE, operand(contents, dtypes.string), **options), wanted)
+
+
+def decode_image(
+    contents: Any,
+    channels: Any = None,
+    dtype: Any = dtypes.uint8,
+    name: str | None = None,
+    expand_animations: bool = True,
+) -> Tensor:
+    """A JPEG, PNG, BMP, GIF, WebP, TIFF or PPM image, of shape (height, width, channels). Floats go from 0 to 1.
+
+    `channels` is 1 for gray, 3 for RGB, 4 for RGBA, or None for the image's own. An animation is refused, unless
+    `expand_animations=False` asks for its first frame.
+    """
+    return _decoded(contents, channels, dtype, only_still=bool(expand_animations))
+
+
+def decode_jpeg(
+    contents: Any, channels: int = 0, ratio: int = 1, *, dct_method: str = "", name: str | None = None
+) -> Tensor:
+    """`decode_image`, as uint8. A `ratio` of 2, 4 or 8 shrinks a JPEG as it is decoded. `dct_method` is a hint."""
+    if ratio not in (1, 2, 4, 8):
+        raise InvalidArgumentError(f"ratio must be 1, 2, 4 or 8; got {ratio!r}.")
+    return _decoded(contents, channels, dtypes.uint8, ratio)
+
+
+def decode_png(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None) -> Tensor:
+    """`decode_image`."""
+    return _decoded(contents, channels, dtype)
+
+
+def decode_bmp(contents: Any, channels: int = 0, name: str | None = None) -> Tensor:
+    """`decode_image`, as uint8."""
+    return _decoded(contents, channels, dtypes.uint8)
+
+
+def _encode(image: Any, **options: Any) -> Strings:
+    if (
+        len(image.shape) != 3
+        or image.dtype != np.uint8
+        or image.shape[2] not in (_MODES if options["format"] == "PNG" else (1, 3))
+    ):
+        raise DTypeError(
+            f"{options['format']} cannot hold {image.dtype} of shape {image.shape}. Use convert_image_dtype."
+        )
+    pixels, file = to_array(image), io.BytesIO()
+    _pillow().fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, **options)
+    return Strings(Words(pa.array([file.getvalue()], pa.large_binary())), None, ())
+
+
+_ENCODE = Op("encode_image", _encode, lambda image, **_: Abstract((), object), devices=Devices.CPU)
+
+
+def encode_png(image: Any, *, name: str | None = None) -> Tensor:
+    """The bytes of a PNG file, for uint8 of shape (height, width, channels)."""
+    return apply(_ENCODE, operand(image), format="PNG")
+
+
+def encode_jpeg(image: Any, *, quality: int = 95, name: str | None = None) -> Tensor:
+    """The bytes of a JPEG file, for uint8 of shape (height, width, 1 or 3)."""
+    return apply(_ENCODE, operand(image), format="JPEG", quality=whole_number("quality", quality, 0, 100))

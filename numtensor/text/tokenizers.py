@@ -1,0 +1,98 @@
+"""Cutting text into words or characters."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import bulk
+from numtensor.ops import tokens
+from numtensor.ops.strings import character_starts
+from numtensor.tensor.storage import Array, Ragged, take_runs
+from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
+from numtensor.tensor.tensor import Stored
+
+_IN_WORDS = np.array([bool(re.match(rb"\w", bytes([byte]))) for byte in range(256)])
+_OTHER, _WORD, _RESERVED = range(3)
+
+
+def as_text(text: Any) -> str:
+    if not isinstance(text, str | bytes):
+        raise DTypeError(f"Expected text or a string tensor; got {text!r}. For a list, pass nt.constant(texts).")
+    return text.decode(errors="replace") if isinstance(text, bytes) else text
+
+
+def _longest_first(reserved: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(reserved, key=len, reverse=True)))
+
+
+def _kinds_of_bytes(data: Array) -> Array:
+    kinds = _IN_WORDS[data]
+    if (beyond_ascii := data > 127).any():
+        own = data[beyond_ascii]
+        letters = np.frombuffer(own.tobytes().decode().encode("utf-32-le"), "<U1")
+        kinds[beyond_ascii] = np.strings.isalnum(letters).repeat(np.diff(character_starts(own)))
+    return kinds.view(np.uint8)
+
+
+def _cut(array: pa.Array, reserved: tuple[str, ...], alphanum_only: bool) -> Ragged:
+    data, offsets = bytes_of(tokens.as_valid_utf8(array, "replace"))
+    kinds, starts = _kinds_of_bytes(data), np.zeros(len(data) + 1, bool)
+    if reserved:  # A byte that UTF-8 never has keeps a match from running into the next string.
+        apart = np.insert(data, offsets[:-1], 255).tobytes()
+        spans = np.array(
+            [match.span() for match in re.finditer(_longest_first(reserved).encode(), apart)], np.int64
+        ).reshape(-1, 2)
+        spans -= (offsets[:-1] + np.arange(len(array))).searchsorted(spans[:, :1], "right")
+        kinds[bulk.run_positions(spans[:, 0], spans[:, 1] - spans[:, 0])], starts[spans] = _RESERVED, True
+    starts[1:-1] |= kinds[1:] != kinds[:-1]
+    starts[offsets] = True
+    edges = np.flatnonzero(starts)
+    kept = np.flatnonzero(kinds[edges[:-1]] != _OTHER) if alphanum_only else np.arange(len(edges) - 1)
+    pieces: Any = take_runs(data, first := edges[kept], edges[kept + 1] - first)
+    return Ragged(Strings(Words(text_from(pieces.values, pieces.splits))), first.searchsorted(offsets))
+
+
+_TOKENIZE = tokens.to_rows("tokenize", _cut)
+
+
+class Tokenizer:
+    """Cuts text into runs of letters, digits and underscores, of any script.
+
+    Args:
+        alphanum_only: If false, the runs between those are tokens too, so that `join` restores the text.
+        reserved_tokens: Texts that are always one token, such as "<end>".
+    """
+
+    def __init__(self, alphanum_only: bool = True, reserved_tokens: Iterable[str] | None = None) -> None:
+        self.alphanum_only, self.reserved_tokens = bool(alphanum_only), list(map(as_text, reserved_tokens or ()))
+        if "" in self.reserved_tokens:
+            raise InvalidArgumentError("A reserved token cannot be empty.")
+        self._reserved = re.compile(f"({_longest_first(self.reserved_tokens)})") if self.reserved_tokens else None
+        self._runs = re.compile(r"\w+" if alphanum_only else r"\w+|\W+")
+
+    def tokenize(self, text: Any) -> Any:
+        """A list of the tokens of `str` or `bytes`. For a string tensor, a tensor with one more, ragged axis."""
+        if isinstance(text, Stored):
+            return _TOKENIZE(text, reserved=tuple(self.reserved_tokens), alphanum_only=self.alphanum_only)
+        if self._reserved is None:
+            return self._runs.findall(as_text(text))
+        parts = enumerate(self._reserved.split(as_text(text)))
+        return [token for place, part in parts for token in ([part] if place % 2 else self._runs.findall(part))]
+
+    def join(self, tokens: Iterable[str]) -> str:
+        """The tokens as one text."""
+        return (" " if self.alphanum_only else "").join(tokens)
+
+
+class CharacterTokenizer(Tokenizer):
+    """Each Unicode character is a token."""
+
+    def __init__(self) -> None:
+        super().__init__(alphanum_only=False)
+
+    def tokenize(self, text: Any) -> Any:
+        return tokens.unicode_split(text, "UTF-8") if isinstance(text, Stored) else list(as_text(text))
