@@ -39,6 +39,7 @@ def words_of(layer):
         ([1, np.nan, 3], None, [-1, np.nan, 1]),
         ([5, 5, 5], [6], [1]),
         ([0.1] * 7, [0.1], [0]),
+        ([0.1 + 0.2, 0.3] * 20, [1.3], [1]),
     ],
 )
 def test_normalising_differs_from_keras(fitted_on, values, want):
@@ -196,6 +197,47 @@ def test_what_fitting_refuses():
         fit(fc.categorical_column_with_vocabulary("v"), [{"v": [1]}, {"v": ["1"]}])
 
 
+@pytest.mark.parametrize(
+    "endless",
+    [
+        lambda rows: rows.batch(2).repeat(),
+        lambda rows: rows.repeat().batch(3),
+        lambda rows: rows.repeat().filter(lambda row: row["x"] > 0).batch(3).prefetch(1),
+    ],
+)
+def test_endless_datasets_are_refused(endless):
+    data = endless(Dataset.from_tensor_slices({"x": [1, 3]}))
+    layer = fit(fc.normalized_column(x), data.take(2))
+    assert layer({"x": [2]}) == 0
+    for read in (layer.adapt, layer.report):
+        with pytest.raises(InvalidArgumentError, match="endless"):
+            read(data)
+
+
+@pytest.mark.parametrize("steps", [lambda rows: rows.batch(4).unbatch(), lambda rows: rows.batch(2).batch(2).unbatch()])
+def test_vectors_are_rows_again_after_unbatch(steps):
+    table = np.arange(36.0).reshape(12, 3)
+    layer = fit(fc.normalized_column(fc.numeric_column("e", 3)), steps(Dataset.from_tensor_slices({"e": table})))
+    np.testing.assert_allclose(layer.feature_columns[0].means, table.mean(0))
+
+
+def test_the_label_is_no_feature():
+    with pytest.raises(InvalidArgumentError, match="exclude='y'"):
+        DenseFeatures(fc.infer_columns(FRAME)).adapt(FRAME, label="y")
+
+
+def test_a_second_adapt_forgets_the_classes():
+    layer = DenseFeatures(x).adapt(FRAME, label="y")
+    assert layer.adapt(FRAME, update=True).classes == ["n", "y"]
+    assert layer.adapt(FRAME.assign(y=1), label="y").classes is None
+
+
+def test_a_default_value_would_hide_the_gaps():
+    for options in ({"flag_missing": True}, {"fill": "mean"}):
+        with pytest.raises(InvalidArgumentError, match=r"'x' has the default_value 0.*fill"):
+            fc.normalized_column(fc.numeric_column("x", default_value=0), **options)
+
+
 def test_a_progress_bar(capsys):
     DenseFeatures(fc.normalized_column(x)).adapt(FRAME, progress=True)
     assert "100%" in capsys.readouterr().err
@@ -209,7 +251,8 @@ TIMES = pd.Series(pd.to_datetime(["2024-03-31 00:30:00", "2024-03-31 01:30:09", 
     [
         lambda t: t,
         lambda t: t.dt.tz_convert("Asia/Tokyo"),
-        lambda t: t.dt.tz_localize(None).dt.as_unit("s"),
+        lambda t: t.dt.as_unit("s"),
+        lambda t: t.dt.tz_convert("Europe/Oslo").dt.tz_localize(None).astype("string"),
         pl.from_pandas,
         lambda t: t.astype("string"),
         lambda t: list(t),
@@ -233,6 +276,66 @@ def test_dates_as_categories_and_in_other_spellings():
         encode(fc.datetime_column("t"), t=["02/01/2024"])
 
 
+def test_a_wave_that_never_moved_is_not_blown_up():
+    frame = pd.DataFrame({"d": pd.date_range("2024-01-01", periods=200, freq="12h")})
+    row = DenseFeatures(fc.infer_columns(frame)).adapt(frame).to_frame({"d": ["2024-02-01 06:00"]})
+    assert row.loc[0, ["d_hour_sin_normalized", "d_hour_cos_normalized"]].tolist() == [1, 0]
+
+
+def test_times_without_a_zone():
+    hour = fc.datetime_column("t", "hour", "America/New_York")
+    text = ["2024-07-01T09:00+02:00", "2024-07-01 09:00", "2024-07-01T09:00Z", "2024-07-01", "2024-11-03 01:30"]
+    assert encode(hour, t=text)[:, 0].tolist() == [3, 9, 5, 0, 1]
+    assert encode(fc.datetime_column("t", "hour", "Asia/Tokyo", "%d/%m/%Y %H"), t=["01/07/2024 09"]) == 9
+    naive = pd.Series(pd.to_datetime([None, "2024-07-01 09:00"]))
+    assert encode(fc.datetime_column("t", "hour"), t=naive)[1] == 9
+    for form in (naive, list(naive), pl.from_pandas(naive), naive.to_numpy(), [datetime.date(2024, 7, 1)]):
+        with pytest.raises(InvalidArgumentError, match=r"'t' holds 2024-07-01.*tz_localize"):
+            encode(hour, t=form)
+
+
+@pytest.mark.parametrize("value", [20240131, 20240131120000, 1706659200, 1706659200000, 1706659200 * 10**9])
+def test_integers_that_are_no_microseconds(value):
+    with pytest.raises(InvalidArgumentError, match=f"'t' holds {value}.*unit='s'.*format="):
+        encode(fc.datetime_column("t"), t=[value, None])
+
+
+def test_integers_that_are_dates():
+    digits = fc.datetime_column("t", ["year", "day"], format="%Y%m%d")
+    days = pd.to_datetime(["2024-01-31", None])
+    for form in ([20240131, None], [20240131.0, np.nan], nt.constant(days)):
+        np.testing.assert_array_equal(encode(digits, t=form), [[2024, 31], [np.nan] * 2])
+    with pytest.raises(InvalidArgumentError, match="'20241331'"):
+        encode(digits, t=[20241331])
+    assert encode(fc.datetime_column("t", "day"), t=nt.constant(pd.to_datetime(["1970-01-15"]))) == 15
+
+
+def test_two_date_columns_on_one_key():
+    layer = DenseFeatures([fc.datetime_column("t", ["year", "month"]), fc.datetime_column("t", ["day", "hour"])])
+    assert layer({"t": ["2024-05-06 07:00"]}).numpy().tolist() == [[6, 7, 2024, 5]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - nt.reduce_mean(x),
+        lambda x: x > nt.reduce_mean(x),
+        lambda x: nt.as_string(x / nt.reduce_max(x)),
+        nt.cumsum,
+    ],
+)
+def test_a_derived_column_must_not_mix_rows(function):
+    with pytest.raises(InvalidArgumentError, match=r"'d' mixes rows.*normalized_column"):
+        encode(fc.derived_column("d", function, "x"), x=[1.0, 10, 2, 1])
+
+
+def test_dates_in_derived_columns():
+    days = fc.derived_column("days", lambda a, b: (b - a) / 86_400e6, ["a", "b"])
+    assert encode(days, a=pd.to_datetime(["2024-01-01"]), b=pd.to_datetime(["2024-01-04"])) == 3
+    with pytest.raises(InvalidArgumentError, match=r"'a' holds the text '2024-01-01'.*pd.to_datetime"):
+        encode(days, a=["2024-01-01"], b=["2024-01-04"])
+
+
 def test_derived_columns():
     batch = {"a": pd.array([1, None], "Int64"), "b": [0.5, 2], "on": [True, False], "name": ["Mr X", "MR y"]}
     scaled = [fc.derived_column(f"b{n}", lambda b: b * n, "b") for n in (2, 3)]  # noqa: B023
@@ -249,7 +352,7 @@ def test_derived_columns():
     assert layer({**batch, "name": [None, None]})[0, -1] == 0
 
 
-@pytest.mark.parametrize("form", [list, lambda texts: pd.Categorical(texts)])
+@pytest.mark.parametrize("form", [list, pd.Categorical, lambda texts: np.array(texts, object)[:, None]])
 def test_separators(form):
     genres = form(["Comedy|Drama", "Drama | Drama|", "", "Comedy|Drama"])
     layer = fit(fc.categorical_column_with_vocabulary("v", num_oov_buckets=0, separator="|"), v=genres)
@@ -313,6 +416,34 @@ def test_inference_can_be_overruled():
         fc.infer_columns(frame, exclude=["Label"])
 
 
+@pytest.mark.parametrize("values", [(0, 1), ("no", "yes")])
+def test_a_rare_value_is_inferred(values):
+    flag = np.array(values)[(np.arange(5000) == 7).astype(int)]
+    with mock.patch("numtensor.feature_column.inference._SAMPLE_ROWS", 50):
+        out = DenseFeatures(fc.infer_columns({"flag": flag})).adapt({"flag": flag})({"flag": flag}).numpy()
+    assert (out != out[0]).any(1).nonzero() == ([7],)
+
+
+def test_what_only_looks_like_row_numbers_or_lists():
+    years = np.arange(1950, 2020)
+    assert list(fc.infer_columns({"year": years, "n": years[::-1] - 1950}).left_out) == ["n"]
+    for names in (["Tom &amp; Jerry", "Tom &amp; Co", "x", "y"], ["a;b", "c;d", "x", "y"]):
+        layer = DenseFeatures(fc.infer_columns({"v": names * 3})).adapt({"v": names})
+        assert words_of(layer) == sorted(names)
+
+
+def test_inference_says_how_to_convert():
+    frame = pd.DataFrame(
+        {"cut": pd.cut([1, 5, 9], 2), "month": pd.period_range("2020", periods=3, freq="M"), "r": [-1, 0, 1]}
+    )
+    reasons = fc.infer_columns(frame.astype({"r": "category"})).left_out
+    assert "astype('string')" in reasons["cut"] and "to_timestamp" in reasons["month"] and "-1" in reasons["r"]
+    with pytest.raises(InvalidArgumentError, match=r"'r'.*-1.*astype"):
+        fc.infer_columns(frame, categorical="r")
+    converted = frame.astype({"cut": "string", "r": "string"}).assign(month=frame.month.dt.to_timestamp())
+    assert not fc.infer_columns(converted).left_out
+
+
 def test_reports():
     word, hashed = (
         fc.categorical_column_with_vocabulary_list("v", ["b"]),
@@ -329,6 +460,8 @@ def test_reports():
         "50.0%" in str(report) and "<script>" not in report._repr_html_() and "&lt;script&gt;" in report._repr_html_()
     )
     assert report.to_frame().loc["v", "out_of_vocabulary"] == 0.5
+    with pytest.raises(KeyError, match=r"no feature 'nope'.*'v_X_y'"):
+        report["nope"]
 
 
 def test_to_frame_keeps_the_index():

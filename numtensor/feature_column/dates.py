@@ -1,6 +1,8 @@
 """The parts of dates and times, as numbers."""
 
+import datetime
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +16,11 @@ from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.numeric import NumericColumn, numeric_column
 from numtensor.kernels.gpu.array import refuse_on_gpu
 from numtensor.ops.strings import arrow
+from numtensor.tensor.frames import unwrap_column
 from numtensor.tensor.from_arrow import to_arrow
 from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.strings import Strings
+from numtensor.tensor.tensor import TensorLike
 
 # Arrow's function for each part, and the length of its cycle.
 _PARTS = {
@@ -34,10 +38,18 @@ _PARTS = {
 _WAVES = {"sin": np.sin, "cos": np.cos}
 PARTS = (*_PARTS, "timestamp", *(f"{part}_{wave}" for part, (_, cycle) in _PARTS.items() if cycle for wave in _WAVES))
 _ALIASES = {"dayofweek": "weekday", "day_of_week": "weekday", "day_of_year": "dayofyear"}
+_WAVE_DIGITS = 12  # sin(pi) must be 0: a normalized column would scale its rounding error up to 1.
+_ISO_ZONE = r"\d[T ]\d.*(?:[Zz]|[+-]\d\d?(?::?\d\d?)?)$"
+# As microseconds, Unix seconds and milliseconds and digits such as 20240131 all fall within a year of 1970.
+_NEAR_1970, _YEAR_10000 = 3e13, 253_402_300_800e6
+_NUMBER_ADVICE = (
+    "Convert Unix times with pd.to_datetime(column, unit='s', utc=True), or 'ms' or 'ns'. For digits such as "
+    "20240131, give the datetime_column format='%Y%m%d'."
+)
 
 
-def parsed_times(key: str, text: pa.Array, format: str | None) -> pa.Array:
-    """Microseconds in UTC. Blank text is a gap."""
+def parsed_times(key: str, text: pa.Array, format: str | None, timezone: str = "UTC") -> pa.Array:
+    """Microseconds in UTC. Blank text is a gap, and text without a zone is in `timezone`."""
     import pandas as pd
 
     words = arrow("utf8_trim_whitespace", text.cast(pa.large_string())).to_pandas()
@@ -47,7 +59,29 @@ def parsed_times(key: str, text: pa.Array, format: str | None) -> pa.Array:
             f"Column {key!r} holds {words[wrong].iloc[0]!r}, which is no date like {format or '2024-01-31 12:00'!r}. "
             "Give its datetime_column a format, such as '%d/%m/%Y', or convert it with pd.to_datetime."
         )
-    return pa.array(times.dt.as_unit("us")).cast(pa.int64())
+    written = pa.array(times.dt.as_unit("us")).cast(pa.int64())
+    if timezone == "UTC" or (format and re.search(r"%:?z|Z", format)):
+        return written
+    local = arrow(
+        "assume_timezone", written.cast(pa.timestamp("us")), timezone, ambiguous="earliest", nonexistent="latest"
+    ).cast(pa.int64())
+    return local if format else arrow("if_else", pa.array(words.str.contains(_ISO_ZONE, na=False)), written, local)
+
+
+def _date_without_zone(column: Any) -> Any:
+    """One such date, if the column has any. A tensor cannot tell."""
+    if isinstance(column, TensorLike) or getattr(getattr(column, "dtype", None), "tz", None):
+        return None
+    values = unwrap_column(column)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        naive = pa.types.is_date(values.type) or (pa.types.is_timestamp(values.type) and values.type.tz is None)
+        values = values.drop_null()[:1].to_pylist() if naive else []
+    elif isinstance(values, np.ndarray):
+        values = values.flat if values.dtype.kind in "MO" else []
+    elif not isinstance(values, list | tuple):
+        return None
+    dates = (value for value in values if isinstance(value, datetime.date | np.datetime64) and value == value)
+    return next((date for date in dates if getattr(date, "tzinfo", None) is None), None)
 
 
 @dataclass(frozen=True)
@@ -67,7 +101,13 @@ class DateParts:
         return [f"{self.source}_{part}" for part in self.parts]
 
     def derive(self, batch: Any) -> Array:
-        microseconds = self._microseconds(Feature(self.source, fetch(batch, self.source)))
+        column = fetch(batch, self.source)
+        microseconds = self._microseconds(Feature(self.source, column))
+        if self.timezone != "UTC" and (naive := _date_without_zone(column)) is not None:
+            raise InvalidArgumentError(
+                f"Column {self.source!r} holds {naive}, which has no time zone, but is read in {self.timezone!r}. "
+                f"Say where its clock was, with .dt.tz_localize({self.timezone!r}) or .dt.tz_localize('UTC')."
+            )
         times = microseconds.cast(pa.timestamp("us", self.timezone))
         local = microseconds.cast(pa.timestamp("us")) if self.timezone == "UTC" else arrow("local_timestamp", times)
         found = {"timestamp": microseconds.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / 1e6}
@@ -75,7 +115,10 @@ class DateParts:
         for place, (part, _, wave) in enumerate(name.partition("_") for name in self.parts):
             if part not in found:
                 found[part] = arrow(_PARTS[part][0], local).to_numpy(zero_copy_only=False)
-            out[:, place] = _WAVES[wave](found[part] * (math.tau / (_PARTS[part][1] or 1))) if wave else found[part]
+            out[:, place] = found[part]
+            if wave:
+                angles = found[part] * (math.tau / (_PARTS[part][1] or 1))
+                out[:, place] = _WAVES[wave](angles).round(_WAVE_DIGITS) + 0.0
         return out
 
     def _microseconds(self, feature: Feature) -> pa.Array:
@@ -84,16 +127,45 @@ class DateParts:
             refuse_on_gpu("datetime_column")
         if feature.layout[-1] in ((), (1,)):
             if isinstance(data, Strings):
-                coded = data.to_arrow().dictionary_encode()
-                return parsed_times(self.source, coded.dictionary, self.format).take(coded.indices)
-            if data.dtype == np.int64:
-                return to_arrow(data)
+                return self._parsed(data.to_arrow())
             if feature.all_missing:
                 return pa.nulls(feature.rows, pa.int64())
+            if data.dtype.kind in "iuf" and (digits := self._digits(to_arrow(data))) is not None:
+                return self._parsed(digits)
+            if data.dtype == np.int64:
+                return self._plausible(to_arrow(data))
         raise DTypeError(
             f"Column {self.source!r} holds {feature.example()!r}, but a datetime_column takes one date in each row. "
-            "Convert it with pd.to_datetime."
+            f"{_NUMBER_ADVICE if data.dtype.kind in 'iuf' else 'Convert it with pd.to_datetime.'}"
         )
+
+    def _parsed(self, text: pa.Array) -> pa.Array:
+        coded = text.dictionary_encode()
+        return parsed_times(self.source, coded.dictionary, self.format, self.timezone).take(coded.indices)
+
+    def _digits(self, numbers: pa.Array) -> pa.Array | None:
+        """Numbers such as 20240131 as text, if `format` is of digits alone and they are no longer than it."""
+        if not re.fullmatch(r"(%[YymdjHMS])+", self.format or ""):
+            return None
+        width = len(datetime.datetime(2024, 12, 31).strftime(self.format or ""))
+        values = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        gaps = np.isnan(values)
+        values = np.where(gaps, 0, values)
+        if np.abs(values).max() >= 10**width or (values % 1).any():
+            return None
+        return arrow("utf8_lpad", pa.array(values.astype(np.int64), mask=gaps).cast(pa.large_string()), width, "0")
+
+    def _plausible(self, microseconds: pa.Array) -> pa.Array:
+        """Dates in a Dataset are bare integers too. Real ones near 1970 are whole seconds, or among other dates."""
+        values = microseconds.drop_null().to_numpy()
+        farthest = max(int(values.max()), -int(values.min()))
+        if farthest >= _YEAR_10000 or (farthest < _NEAR_1970 and (values % 10**6).any()):
+            value = values[np.abs(values).argmax()]
+            raise InvalidArgumentError(
+                f"Column {self.source!r} holds {value}, which as microseconds since 1970 would be "
+                f"{np.datetime64(int(value), 'us')}. {_NUMBER_ADVICE}"
+            )
+        return microseconds
 
 
 def datetime_column(
@@ -111,9 +183,10 @@ def datetime_column(
         parts: "year", "quarter", "month", "week" (ISO), "day", "dayofyear", "weekday" (Monday is 0), "hour", "minute",
             "second", or "timestamp" (seconds since 1970). Those that go round in a fixed cycle also come as waves, such
             as "hour_sin" and "hour_cos".
-        timezone: Whose clock and calendar are read, such as "Europe/Oslo". A time without a zone counts as UTC, so by
-            default it is read as it is written.
-        format: How text is written, as for `strptime`. By default it is ISO 8601.
+        timezone: Whose clock and calendar are read, such as "Europe/Oslo". Text without a zone is in this one. Unless
+            it is "UTC", datetimes must have a zone.
+        format: How text is written, as for `strptime`. By default it is ISO 8601. One of digits alone, such as
+            "%Y%m%d", reads numbers too.
     """
     key, names = (
         checked_key(key),
@@ -127,5 +200,5 @@ def datetime_column(
         raise InvalidArgumentError(
             f"The timezone of {key!r} must be a name like 'Asia/Tokyo'; got {timezone!r}."
         ) from None
-    name = "_".join([key, *names]) if len(names) == 1 else f"{key}_parts"
+    name = "_".join([key, *names])
     return numeric_column(name, len(names)).with_origin(DateParts(name, key, names, str(timezone), format))

@@ -31,11 +31,13 @@ _SAMPLE_ROWS = 200_000
 _ENOUGH_ROWS = 30  # To tell from their being different that values never repeat.
 _NEAR_UNIQUE = 0.9
 _MOST_ONE_HOT, _MOST_WORDS = 100, 1_000_000
+_MOST_STEPS = 1000  # Of a quantity that goes up by one from row to row, such as a year.
 _DAY = 86_400_000_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|zip|zipcode|postcode|sku)$)|[a-z](Id|ID)$")
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|row(_?(n|no|num|number|id))?|")
 _OTHER_DATE = r"^\s*\d{1,2}[./-]\d{1,2}[./-](\d\d)?\d\d\b"
 _NUMBER = r"^\s*[-+]?[$€£]?\d[\d,.]*([eE][-+]?\d+)?\s*%?\s*$"
+_HTML_ENTITY = r"&(amp|lt|gt|quot|apos|nbsp|#x?[0-9a-fA-F]+);"
 
 
 class _UnsuitableError(Exception):
@@ -67,6 +69,8 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
         categorical, numeric: The names of columns to treat so, whatever they look like.
     """
     names = list(frame) if isinstance(frame, Mapping) else column_names(frame)
+    if names is None and hasattr(frame, "npartitions"):
+        raise DTypeError("infer_columns does not read a Dask frame. Pass a part, such as frame.head(100_000).")
     if names is None:
         raise DTypeError(
             f"infer_columns takes a frame or a dict of columns; got a {type(frame).__name__}. From a Dataset of rows, "
@@ -90,22 +94,30 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
 
 def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
     fetch(frame, key)
+    column = frame[key]
     try:
-        data: Any = borrowed_storage(column := frame[key])
+        data: Any = borrowed_storage(column)
         whole = Feature(key, data)
     except InvalidArgumentError as error:
-        if role:
-            raise
-        raise _UnsuitableError(str(error)) from None
+        reason = _conversion_needed(column) or str(error)
+        raise (type(error)(f"Column {key!r}: {reason}") if role else _UnsuitableError(reason)) from None
     if not whole.rows:
         raise InvalidArgumentError("The table has no rows to infer columns from.")
     gaps = bool(missing_mask(whole.values).any()) or (isinstance(data, Ragged) and not np.diff(data.splits).all())
     if whole.rows > _SAMPLE_ROWS:
-        data = take_rows(data, np.sort(np.random.default_rng(0).choice(whole.rows, _SAMPLE_ROWS, replace=False)))
+        sample: Any = take_rows(data, np.sort(np.random.default_rng(0).choice(whole.rows, _SAMPLE_ROWS, replace=False)))
+        # A sample can miss a rare second value.
+        data = data if len(data.shape) == 1 and len(to_arrow(sample).unique()) < 2 else sample
     if whole.all_missing and not role:
         raise _UnsuitableError("it has only gaps.")
     kind = _declared_kind(column)
     if role == "categorical" or (kind == "categories" and not role and data.dtype.kind in "iu"):
+        if len(data.shape) == 1 and data.dtype.kind in "if" and -1 in np.asarray(exactly(whole.values, dtypes.float64)):
+            reason = (
+                "it holds -1, which a categorical column reads as a gap. Convert it with .astype('string'), or if it "
+                "is a gap, with .replace(-1, None)."
+            )
+            raise InvalidArgumentError(f"Column {key!r}: {reason}") if role else _UnsuitableError(reason)
         return _categories(key, data)
     if role == "numeric" and data.dtype == object:
         numeric_column(key).read({key: data})  # It raises, and says how to convert.
@@ -119,6 +131,14 @@ def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
 def _type_of(column: Any) -> Any:
     kind = getattr(column, "dtype", getattr(column, "type", "object"))
     return getattr(kind, "pyarrow_dtype", kind)
+
+
+def _conversion_needed(column: Any) -> str | None:
+    kind = _type_of(column)
+    name = str(getattr(getattr(kind, "categories", None), "dtype", kind)).lower()
+    if name.startswith("interval"):
+        return "it has intervals. Convert it with .astype('string'), or bucketize the numbers themselves."
+    return "it has periods. Convert it with .dt.to_timestamp()." if name.startswith("period") else None
 
 
 def _declared_kind(column: Any) -> str | None:
@@ -151,6 +171,7 @@ def _numbers(key: str, data: Any, gaps: bool, role: str | None) -> list[FeatureC
         counts_up = distinct == len(values) > 4 and values[0] in (0, 1) and (np.diff(values) == 1).all()
         # Real measurements that lie so close together would repeat.
         packed = distinct == len(values) >= 2 * _ENOUGH_ROWS and np.ptp(values) < 4 * distinct
+        packed = packed and (distinct > _MOST_STEPS or 0 <= values.min() <= np.ptp(values) / 10)
         if counts_up or packed or (distinct == len(values) and _INDEX_NAME.fullmatch(key)):
             raise _UnsuitableError("it looks like row numbers. If it is a quantity, name it in numeric=.")
         if _ID_NAME.search(key):
@@ -191,10 +212,12 @@ def _text(key: str, data: Strings, gaps: bool) -> list[FeatureColumn]:
     if len(values) > _ENOUGH_ROWS and share(_NUMBER) > 0.8 and not _ID_NAME.search(key) and share(r"^0\d+$") < 0.01:
         raise _UnsuitableError("it has numbers as text. Convert it with pd.to_numeric, or name it in categorical=.")
     for separator in "|;":
-        if share(re.escape(separator)) > 0.05:
-            pieces = Separated(key, None, separator, False).derive({key: data})
-            if len(count_values(Feature(key, pieces)).most_frequent()[0]) <= max(len(values), 10):
-                return _categories(key, pieces, separator)
+        if share(re.escape(separator)) > 0.05 and (separator != ";" or not share(_HTML_ENTITY)):
+            split = Separated(key, None, separator, False)
+            uses = count_values(Feature(key, split.derive({key: values}))).most_frequent()[1]
+            # The items of lists recur in different lists. Pieces of names do not.
+            if 0 < len(uses) <= max(len(values), 10) and uses[0] > 1:
+                return _categories(key, split.derive({key: data}), separator)
     if share(r"(\S+\s+){4}\S") > 0.5 and len(values) > min(_MOST_ONE_HOT, counts.sum() / 2):
         raise _UnsuitableError("it looks like free text. Give a column a separator=' ' to use its words.")
     _refuse_ids(len(values), counts.sum(), 5 if _ID_NAME.search(key) else _ENOUGH_ROWS)

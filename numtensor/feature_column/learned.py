@@ -29,6 +29,8 @@ from numtensor.kernels.program import Operand
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 
+_ROUNDING = 4 * math.ulp(1.0)
+
 
 class _Spread(NamedTuple):
     moments: Moments
@@ -59,14 +61,15 @@ class NormalizedColumn(DenseColumn, LearnedColumn):
 
     @property
     def deviations(self) -> tuple[float, ...]:
-        """The standard deviations, with 1 in place of 0."""
-        return tuple(
-            math.sqrt(total / max(count, 1)) or 1.0 for total, count in zip(self.squares, self.counts, strict=True)
-        )
+        """The standard deviations, with 1 in place of 0 and of one that only rounding made."""
+        found = (math.sqrt(total / max(count, 1)) for total, count in zip(self.squares, self.counts, strict=True))
+        return tuple(own if own > _ROUNDING * abs(mean) else 1.0 for own, mean in zip(found, self.means, strict=True))
 
     def feature_names(self) -> list[str]:
         names = [f"{name}_normalized" for name in self.source_column.feature_names()]
-        return names + [f"{self.source_column.name}_missing"] * self.flag_missing
+        # The parts of a date are missing together.
+        whole = getattr(self.source_column.origin, "source", None) if len(names) > 1 else None
+        return names + [f"{whole or self.source_column.name}_missing"] * self.flag_missing
 
     def inputs(self) -> Iterator[str | DerivedInput]:
         return self.source_column.inputs()
@@ -129,6 +132,12 @@ def normalized_column(
     if fill not in (None, "mean", "median") and not (isinstance(fill, numbers.Real) and math.isfinite(fill)):
         raise InvalidArgumentError(
             f"The fill of {source_column.key!r} must be None, 'mean', 'median' or a finite number; got {fill!r}."
+        )
+    default = source_column.default_value
+    if (flag_missing or fill is not None) and default is not None and not np.isnan(np.array(default, float)).all():
+        raise InvalidArgumentError(
+            f"Column {source_column.key!r} has the default_value {np.array(default).flat[0]}, which leaves no gap to "
+            "fill or flag. Drop the default_value, and give normalized_column that number as its fill."
         )
     return NormalizedColumn(source_column, fill if isinstance(fill, str | None) else float(fill), bool(flag_missing))
 

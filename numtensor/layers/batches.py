@@ -18,6 +18,7 @@ from numtensor.tracing import columns
 
 _ROWS_AT_ONCE = 1 << 19
 _SECONDS_BEFORE_BAR = 1.0
+_MAY_END_EARLY = ("take", "take_while", "zip", "choose_from_datasets")
 
 
 def is_table(data: Any) -> bool:
@@ -30,7 +31,21 @@ def is_batched(dataset: Dataset) -> bool:
     names = [step.name for step in plan.steps()]
     if any(kind.shape == () for kind in plan.signature.kinds):
         return False
-    return "from_tensor_slices" not in names or any("batch" in name or "bucket" in name for name in names)
+    undone = 0
+    for name in names:  # From the last step to the first.
+        if name == "unbatch":
+            undone += 1
+        elif "batch" in name or "bucket" in name:
+            if not undone:
+                return True
+            undone -= name != "rebatch"
+    return not {"from_tensor_slices", "unbatch"} & set(names)
+
+
+def is_endless(dataset: Dataset) -> bool:
+    """Steps such as `filter` and `unbatch` make an infinite count unknown, so look behind them."""
+    steps = dataset._plan.steps(lambda step: step.count is None and step.name not in _MAY_END_EARLY)
+    return any(step.count == math.inf for step in steps)
 
 
 def split_element(element: Any) -> tuple[Any, Any]:
@@ -48,9 +63,11 @@ def row_count(data: Any) -> int | None:
 def batches(data: Any, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], Any]]:
     """The storage of the named columns on the CPU, and any labels."""
     if isinstance(data, Dataset):
+        if is_endless(data):
+            raise InvalidArgumentError("The dataset is endless. Adapt before repeat, use take, or give repeat a count.")
         rows = data.unbatch() if is_batched(data) else data
         stream = rows.batch(_ROWS_AT_ONCE >> 4) if any(kind.sparse for kind in rows._plan.signature.kinds) else None
-        elements: Iterable[Any] = stream if stream is not None and stream._plan.count != math.inf else _blocks(rows)
+        elements: Iterable[Any] = _blocks(rows) if stream is None else stream
     elif is_table(data) or (isinstance(data, tuple) and is_table(data[0])):
         elements = [data]
     elif hasattr(data, "npartitions"):

@@ -77,8 +77,8 @@ class DenseFeatures(FeatureLayer):
     def _take_in(self, summary: fitting.Summary | None, update: bool) -> Self:
         self._bind(fitting.fitted(self.feature_columns, summary, update), keep_learned=update)
         assert summary is not None
-        if found := classes_of(summary.classes):
-            self.classes = list(dict.fromkeys([*((self.classes or ()) if update else ()), *found]))
+        kept = (self.classes or ()) if update else ()
+        self.classes = list(dict.fromkeys([*kept, *classes_of(summary.classes)])) or None
         return self
 
     def _learn_classes(self, data: Any) -> None:

@@ -1,6 +1,8 @@
 """What the layers share: their columns, their embedding tables, and the names of their features."""
 
 import collections
+import copy
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -99,6 +101,22 @@ class FeatureLayer:
                 f"Column {column.name!r} needs a table of shape {shape}, but shares one of {shared.variable.shape}."
             )
         return shared.variable
+
+    def _snapshot(self) -> Self:
+        """A fitted layer with tables of its own, which no later `adapt` or training of this one reaches."""
+        encoder, twin = self._encoder, copy.copy(self)
+        copies = {
+            id(old): Variable(Tensor(old._data), old.trainable, name=old.name.removesuffix(":0"))
+            for old in encoder.variables
+        }
+        tables = {name: copies[id(old)] for name, old in encoder.tables.items()}
+        sharing = [column for column in self.feature_columns if isinstance(column, SharedEmbeddingColumn)]
+        shared = {column.table: SharedTable(column.table.name, tables[column.name]) for column in sharing}
+        changed = {column.name: dataclasses.replace(column, table=shared[column.table]) for column in sharing}
+        twin.feature_columns = tuple(changed.get(column.name, column) for column in self.feature_columns)
+        twin._encoder = Encoder(twin.feature_columns, tables, dict(encoder.key_kinds))
+        twin.classes = copy.copy(self.classes)
+        return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the columns, what they learned, their functions, the tables and `classes` to one file, for `load`.

@@ -41,6 +41,11 @@ def learned_in(columns: Sequence[FeatureColumn]) -> list[LearnedColumn]:
 
 
 def keys_to_read(columns: Sequence[FeatureColumn], label: str | None) -> list[str]:
+    if label in batch_keys(columns):
+        raise InvalidArgumentError(
+            f"The label {label!r} is also read by a feature column, so a model would be shown the answer. Leave that "
+            f"column out, as with infer_columns(frame, exclude={label!r})."
+        )
     return list(dict.fromkeys([*batch_keys(learned_in(columns) or columns[:1]), *[label] * (label is not None)]))  # type: ignore[list-item]
 
 

@@ -27,10 +27,14 @@ class Lookup(NamedTuple):
 
 
 class Handoff:
-    """`parts` are the output's, in order: slices of the fixed features, and lookups."""
+    """`parts` are the output's, in order: slices of the fixed features, and lookups.
+
+    It keeps a snapshot of the layer, because the framework's tables fit only the ids of this moment.
+    """
 
     def __init__(self, layer: DenseFeatures) -> None:
-        whole, self.layer = layer._encoder, layer
+        self.layer = layer = layer._snapshot()
+        whole = layer._encoder
         self._embeddings = [column for column in whole.columns if isinstance(column, EmbeddingColumn)]
         fixed = [column for column in whole.columns if not isinstance(column, EmbeddingColumn)]
         self._fixed = Encoder(fixed, {}, whole.key_kinds) if fixed else None
@@ -55,6 +59,11 @@ class Handoff:
         sizes = (column.categorical_column.num_buckets for column in self._embeddings)
         bags = [Bag(*entries(encoder, features, *pair, gpu)) for pair in zip(self._embeddings, sizes, strict=True)]
         return fixed, bags
+
+    def with_tables(self, tables: Sequence[Array]) -> DenseFeatures:
+        layer = self.layer._snapshot()
+        layer.set_weights(tables)
+        return layer
 
 
 def as_layer(features: DenseFeatures | Sequence[Any]) -> DenseFeatures:

@@ -132,7 +132,12 @@ class Report(Sequence[FeatureReport]):
         return len(self._features)
 
     def __getitem__(self, key: Any) -> Any:
-        return {own.name: own for own in reversed(self._features)}[key] if isinstance(key, str) else self._features[key]
+        if not isinstance(key, str):
+            return self._features[key]
+        names = [own.name for own in self._features]
+        if key not in names:
+            raise KeyError(f"The report has no feature {key!r}. Use one of {names}.")
+        return self._features[names.index(key)]
 
     def to_frame(self) -> Any:
         """The same as a pandas DataFrame."""
