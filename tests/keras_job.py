@@ -7,13 +7,16 @@ sys.modules["tensorflow"] = None
 
 import keras
 import numpy as np
+import pandas as pd
+import pytest
 from keras.layers import Dense
 
 import numtensor as nt
 from numtensor import feature_column as fc
 from numtensor.demo import heart_shaped_table
+from numtensor.errors import InvalidArgumentError
 from numtensor.interop.keras import DenseFeatures, Sequential
-from tests.test_interop import adult_columns, read_adult
+from tests.test_interop import OTHER_WORDS, WORDS, adult_columns, read_adult, word_layer
 from tests.test_saving import BATCH, every_kind_of_column
 
 Dataset = nt.data.Dataset
@@ -51,7 +54,51 @@ def run(folder):
     stock.compile("sgd", "mse")
     stock.fit(features.dataset(train.repeat()), steps_per_epoch=3, epochs=2, verbose=0)
     assert np.abs(features.to_layer().get_weights()[0] - before).max() > 0
+    held_out_rows_are_not_learned()
+    a_model_keeps_its_ids(folder)
+    labels_suit_the_loss()
     print("done")
+
+
+def compiled(layer, loss, units=1):
+    model = Sequential([DenseFeatures(layer), Dense(units)])
+    model.compile("sgd", loss)
+    return model
+
+
+def held_out_rows_are_not_learned():
+    frame, layer = pd.DataFrame({"w": ["a", "b", "a", "late"]}), word_layer()
+    model = compiled(layer, "sparse_categorical_crossentropy", 3)
+    assert len(model.fit(frame, ["p", "q", "p", "r"], 2, 3, 0, None, 0.25).history["val_loss"]) == 3
+    assert layer.feature_columns[0].categorical_column.vocabulary_list == ("a", "b")
+    assert layer.classes == ["p", "q", "r"] and model.predict(frame, 32, 0).shape == (4, 3)
+    np.testing.assert_array_equal(layer(frame), model.layers[0].to_layer()(frame))
+    with pytest.raises(InvalidArgumentError, match="no rows"):
+        model.predict(frame[:0])
+    with pytest.raises(InvalidArgumentError, match="endless"):
+        compiled(word_layer(), "mse").fit(Dataset.from_tensor_slices((frame, [1] * 4)).batch(2).repeat())
+
+
+def a_model_keeps_its_ids(folder):
+    model = compiled(layer := word_layer().adapt(WORDS), "mse")
+    other = layer.adapt(OTHER_WORDS)(WORDS)
+    model.fit(WORDS, np.arange(3.0), verbose=0)
+    model.save(f"{folder}/words.keras")
+    loaded = keras.saving.load_model(f"{folder}/words.keras")
+    np.testing.assert_allclose(loaded.predict(WORDS, verbose=0), model.predict(WORDS, verbose=0), atol=1e-6)
+    np.testing.assert_array_equal(layer(WORDS), other)
+
+
+def labels_suit_the_loss():
+    for loss, units, labels, message in [
+        ("binary_crossentropy", 1, ["p", "q", "r"], "3 classes.*sparse_categorical"),
+        (keras.losses.BinaryCrossentropy(), 1, [0, 1, 2], "label 2"),
+        ("categorical_crossentropy", 3, ["p", "q", "r"], "one-hot.*sparse_categorical"),
+        ("sparse_categorical_crossentropy", 2, ["p", "q", "r"], "Give it 3"),
+    ]:
+        for arguments in ((WORDS, labels), (Dataset.from_tensor_slices((WORDS, labels)),)):
+            with pytest.raises(InvalidArgumentError, match=message):
+                compiled(word_layer(), loss, units).fit(*arguments, verbose=0)
 
 
 def adult(path):

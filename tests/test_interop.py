@@ -58,6 +58,25 @@ def test_pipelines_searches_and_outputs():
     np.testing.assert_array_equal(sparse.toarray(), named)
 
 
+def word_layer(**options):
+    return DenseFeatures(fc.embedding_column(fc.categorical_column_with_vocabulary("w"), 2), **options)
+
+
+WORDS, OTHER_WORDS = pd.DataFrame({"w": ["a", "a", "b"]}), pd.DataFrame({"w": ["b", "b", "a"]})
+
+
+def test_lists_of_rows_keep_their_numbers():
+    names = nt.interop.sklearn.FeatureColumns().fit([[1.5, "a"], [2.5, "b"]]).get_feature_names_out()
+    assert names.tolist() == ["x0_normalized", "x1=a", "x1=b", "x1#oov0"]
+
+
+def test_a_layer_in_scikit_learn():
+    transformer, trained = nt.interop.sklearn.FeatureColumns, word_layer().adapt(WORDS)
+    np.testing.assert_array_equal(transformer(trained).fit(OTHER_WORDS).transform(WORDS), trained(WORDS))
+    want = word_layer(seed=0).adapt(WORDS)(WORDS)
+    np.testing.assert_array_equal(transformer(word_layer()).fit_transform(WORDS), want)
+
+
 def test_adult_in_scikit_learn(real_file):
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
@@ -102,9 +121,24 @@ def test_workers_and_ranks_share_each_epoch(workers, persistent):
     assert sorted(first) == sorted(second) == list(range(50)) and first != second
 
 
+def test_a_module_keeps_the_ids_of_its_tables():
+    layer = word_layer().adapt(WORDS)
+    first, second, want = *(nt.interop.torch.DenseFeatures(layer) for _ in range(2)), layer(WORDS).numpy()
+    second.tables[0].data += 1
+    layer.adapt(OTHER_WORDS)
+    plain = first.to_layer(), second.to_layer()
+    np.testing.assert_allclose([own(WORDS) for own in plain], [want, want + 1], 1e-6)
+
+
+def test_rows_are_not_batches():
+    with pytest.raises(InvalidArgumentError, match=r"single rows.*batch\(32\)"):
+        nt.interop.torch.IterableDataset(Dataset.from_tensor_slices(({"x": [1.0, 2]}, [0, 1])), "binary")
+
+
 def test_ranks_can_get_equally_many_batches():
     shards = [
-        nt.interop.torch.IterableDataset(Dataset.range(7), rank=r, world_size=3, drop_uneven=True) for r in range(3)
+        nt.interop.torch.IterableDataset(Dataset.range(7).batch(1), rank=r, world_size=3, drop_uneven=True)
+        for r in range(3)
     ]
     assert [list(map(int, shard)) for shard in shards] == [[0, 3], [1, 4], [2, 5]]
 
@@ -225,6 +259,40 @@ def test_dask_fits_and_transforms(client):
     got = nt.interop.dask.transform(layer, parts, keep="y").compute()
     pd.testing.assert_frame_equal(got.drop(columns="y"), layer.to_frame(frame))
     assert layer.classes == ["a"] and set(client.run(os.getenv, "ARRIVALS").values()) <= {"x", None}
+
+
+def test_a_lazy_transform_keeps_its_layer():
+    import dask.dataframe as dd
+
+    layer = word_layer().adapt(WORDS)
+    lazy, want = nt.interop.dask.transform(layer, dd.from_pandas(WORDS, 2)), layer(WORDS)
+    layer.adapt(OTHER_WORDS)
+    np.testing.assert_array_equal(lazy.compute(scheduler="sync"), want)
+
+
+@pytest.mark.parametrize("values", [[["a", "b"], [], ["b"]], [[1], [2, 3], None], [True, None, False]])
+def test_objects_that_dask_printed(values):
+    import dask
+    import dask.dataframe as dd
+
+    frame = pd.DataFrame({"w": values})
+    layer = word_layer(seed=0).adapt(frame)
+    with dask.config.set(scheduler="sync"):
+        for use in (nt.interop.dask.adapt, lambda *both: nt.interop.dask.transform(*both).compute()):
+            with pytest.raises(InvalidArgumentError, match=r"'w' holds the text.*dataframe.convert-string"):
+                use(layer, dd.from_pandas(frame, 1))
+        with dask.config.set({"dataframe.convert-string": False}):
+            fitted = nt.interop.dask.adapt(word_layer(seed=0), dd.from_pandas(frame, 1))
+    np.testing.assert_array_equal(fitted(frame), layer(frame))
+
+
+def test_frames_of_the_wrong_library():
+    import dask.dataframe as dd
+
+    with pytest.raises(InvalidArgumentError, match=r"from pandas.*layer.adapt"):
+        nt.interop.dask.adapt(word_layer(), WORDS)
+    with pytest.raises(InvalidArgumentError, match=r"Dask.*head"):
+        fc.infer_columns(dd.from_pandas(WORDS, 1))
 
 
 def _dies_once(partition, marker):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.errors import InvalidArgumentError
+from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.extras import required
 from numtensor.feature_column.base import batch_keys
 from numtensor.feature_column.features import fetch
@@ -15,6 +15,8 @@ dask = required("dask", "interop.dask", "dask")
 pd = required("pandas", "interop.dask", "dask")
 
 _MERGED_AT_ONCE = 8
+_PRINTED = r"(?s)True|False|\[\]|\(\)|[\[(]\s*(?:b?['\"]|[-\d\[]|None|nan|True|False|np\.).*[\])]"
+_ROWS_INSPECTED = 1000
 
 
 def _sent_once(value: Any) -> Any:
@@ -23,16 +25,39 @@ def _sent_once(value: Any) -> Any:
 
 
 def _only(frame: Any, keys: list[str]) -> Any:
+    if not hasattr(frame, "npartitions") or not hasattr(frame, "columns"):
+        raise DTypeError(
+            f"Expected a Dask DataFrame; got a {type(frame).__name__} from {type(frame).__module__.partition('.')[0]}. "
+            "For data in memory, use layer.adapt(frame) and layer.to_frame(frame)."
+        )
     for key in keys:
         fetch(frame._meta, key)
     return frame[keys]
+
+
+def _checked(partition: Any, keys: list[str]) -> Any:
+    """By default Dask replaces the objects in a column, such as lists, by their printed form."""
+    for key in keys:
+        if isinstance(partition[key].dtype, pd.StringDtype):
+            text = partition[key].dropna().iloc[:_ROWS_INSPECTED]
+            if len(text) and text.str.fullmatch(_PRINTED).all():
+                raise DTypeError(
+                    f"Column {key!r} holds the text {text.iloc[0]!r}, which is what Dask makes of lists and booleans. "
+                    "Call dask.config.set({'dataframe.convert-string': False}) before making the frame. If it is "
+                    "meant as text, convert it with .astype('category')."
+                )
+    return partition
+
+
+def _summarize(columns: Any, partition: Any, label: str | None) -> fitting.Summary | None:
+    return fitting.summarize(columns, _checked(partition, list(partition)), label)
 
 
 def adapt(layer: DenseFeatures, frame: Any, *, label: str | None = None, update: bool = False) -> DenseFeatures:
     """`layer.adapt` for a Dask DataFrame. Partitions are summarised where they are, and merged in a tree."""
     columns = _sent_once(layer.feature_columns)
     partitions = _only(frame, fitting.keys_to_read(layer.feature_columns, label)).to_delayed()
-    level = [dask.delayed(fitting.summarize)(columns, partition, label) for partition in partitions]
+    level = [dask.delayed(_summarize)(columns, partition, label) for partition in partitions]
     while len(level) > 1:
         groups = (level[start : start + _MERGED_AT_ONCE] for start in range(0, len(level), _MERGED_AT_ONCE))
         level = list(map(dask.delayed(fitting.merged), groups))
@@ -40,7 +65,8 @@ def adapt(layer: DenseFeatures, frame: Any, *, label: str | None = None, update:
 
 
 def _encode(partition: Any, layer: DenseFeatures, keep: list[str]) -> Any:
-    return layer.to_frame(partition).assign(**{key: partition[key].array for key in keep})
+    features = layer.to_frame(_checked(partition, batch_keys(layer.feature_columns)))
+    return features.assign(**{key: partition[key].array for key in keep})
 
 
 def transform(layer: DenseFeatures, frame: Any, *, keep: Any = ()) -> Any:
@@ -51,4 +77,4 @@ def transform(layer: DenseFeatures, frame: Any, *, keep: Any = ()) -> Any:
     needed = _only(frame, list(dict.fromkeys([*batch_keys(layer.feature_columns), *kept])))
     meta = pd.DataFrame(np.empty((0, len(names)), np.float32), needed._meta.index, names)
     meta = meta.assign(**{key: needed._meta[key] for key in kept})
-    return needed.map_partitions(_encode, _sent_once(layer), kept, meta=meta, enforce_metadata=False)
+    return needed.map_partitions(_encode, _sent_once(layer._snapshot()), kept, meta=meta, enforce_metadata=False)

@@ -22,10 +22,10 @@ class FeatureColumns(base.TransformerMixin, base.BaseEstimator):  # type: ignore
     The columns of a plain array are named "x0", "x1" and so on. After `fit`, `layer_` is the `DenseFeatures` layer.
 
     Args:
-        feature_columns: A list of columns; or a layer, whose tables are kept unless their ids are learned; or None, for
-            those that `infer_columns` proposes on each `fit`.
+        feature_columns: A list of columns or a layer; or None, for those that `infer_columns` proposes on each `fit`.
+            A layer that is fitted already is used as it is, with its tables.
         sparse_output: Give a SciPy CSR array.
-        seed: Fixes the embedding tables.
+        seed: Fixes the embedding tables that are drawn, unless the layer has a seed of its own.
     """
 
     def __init__(self, feature_columns: Any = None, *, sparse_output: bool = False, seed: int | None = 0) -> None:
@@ -37,7 +37,8 @@ class FeatureColumns(base.TransformerMixin, base.BaseEstimator):  # type: ignore
             if reset:
                 self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
             return X
-        array = validation.validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+        dtype = object if isinstance(X, list | tuple) else None  # NumPy would make text of the numbers beside text.
+        array = validation.validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
         return dict(zip(self._input_names(), array.T, strict=True))
 
     def _input_names(self) -> list[str]:
@@ -50,7 +51,8 @@ class FeatureColumns(base.TransformerMixin, base.BaseEstimator):  # type: ignore
         if self.feature_columns is None and not given:
             raise InvalidArgumentError(f"No column of X suits as a feature. Give feature_columns. {given}")
         layer = given if isinstance(given, DenseFeatures) else DenseFeatures(given, seed=self.seed)
-        self.layer_ = layer.adapt(table, progress=False)
+        layer.seed = self.seed if layer.seed is None else layer.seed
+        self.layer_ = layer if layer is given and layer.is_fitted else layer.adapt(table, progress=False)
         return self
 
     def transform(self, X: Any) -> Any:

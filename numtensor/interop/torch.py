@@ -11,6 +11,7 @@ from numtensor.data.epochs import Epoch
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.extras import required
 from numtensor.kernels.gpu.array import ARRAYS
+from numtensor.layers.batches import is_batched
 from numtensor.layers.handoff import Bag, Handoff, Lookup, as_layer
 from numtensor.layers.labels import LabelEncoder
 from numtensor.ops.random import key_of
@@ -83,9 +84,8 @@ class DenseFeatures(torch.nn.Module):  # type: ignore[misc, name-defined]
         )
 
     def to_layer(self) -> layers.DenseFeatures:
-        """Copy the trained tables into the plain layer, and return it, for saving or serving."""
-        self._handoff.layer.set_weights([table.detach().float().cpu().numpy() for table in self.tables])
-        return self._handoff.layer
+        """A new plain layer with the trained tables, for saving or serving."""
+        return self._handoff.with_tables([table.detach().float().cpu().numpy() for table in self.tables])
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}"
@@ -117,6 +117,11 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, n
     ) -> None:
         if not isinstance(dataset, data.Dataset):
             raise DTypeError(f"Expected a numtensor Dataset; got a {type(dataset).__name__}.")
+        if not is_batched(dataset):
+            raise InvalidArgumentError(
+                f"The dataset's elements are single rows: {dataset.element_spec}. Call dataset.batch(32) first, and "
+                "give a DataLoader batch_size=None."
+            )
         if (rank is None) != (world_size is None):
             raise InvalidArgumentError("Give both rank and world_size, or neither.")
         if world_size is None:
