@@ -294,7 +294,7 @@ def test_times_without_a_zone():
             encode(hour, t=form)
 
 
-@pytest.mark.parametrize("value", [20240131, 20240131120000, 1706659200, 1706659200000, 1706659200 * 10**9])
+@pytest.mark.parametrize("value", [20240131, 20240131120000, 17 * 10**8, 17 * 10**11, 17 * 10**17])
 def test_integers_that_are_no_microseconds(value):
     with pytest.raises(InvalidArgumentError, match=f"'t' holds {value}.*unit='s'.*format="):
         encode(fc.datetime_column("t"), t=[value, None])
@@ -308,6 +308,7 @@ def test_integers_that_are_dates():
     with pytest.raises(InvalidArgumentError, match="'20241331'"):
         encode(digits, t=[20241331])
     assert encode(fc.datetime_column("t", "day"), t=nt.constant(pd.to_datetime(["1970-01-15"]))) == 15
+    assert encode(fc.datetime_column("t", "second"), t=pd.to_datetime(["1970-01-15 00:00:07.5"])) == 7
 
 
 def test_two_date_columns_on_one_key():

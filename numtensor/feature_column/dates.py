@@ -1,9 +1,10 @@
 """The parts of dates and times, as numbers."""
 
 import datetime
+import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,7 @@ _ALIASES = {"dayofweek": "weekday", "day_of_week": "weekday", "day_of_year": "da
 _WAVE_DIGITS = 12  # sin(pi) must be 0: a normalized column would scale its rounding error up to 1.
 _ISO_ZONE = r"\d[T ]\d.*(?:[Zz]|[+-]\d\d?(?::?\d\d?)?)$"
 # As microseconds, Unix seconds and milliseconds and digits such as 20240131 all fall within a year of 1970.
-_NEAR_1970, _YEAR_10000 = 3e13, 253_402_300_800e6
+_UNIX_TIMES, _NEAR_1970, _YEAR_10000 = 4e12, 3e13, 253_402_300_800e6
 _NUMBER_ADVICE = (
     "Convert Unix times with pd.to_datetime(column, unit='s', utc=True), or 'ms' or 'ns'. For digits such as "
     "20240131, give the datetime_column format='%Y%m%d'."
@@ -68,20 +69,19 @@ def parsed_times(key: str, text: pa.Array, format: str | None, timezone: str = "
     return local if format else arrow("if_else", pa.array(words.str.contains(_ISO_ZONE, na=False)), written, local)
 
 
-def _date_without_zone(column: Any) -> Any:
-    """One such date, if the column has any. A tensor cannot tell."""
-    if isinstance(column, TensorLike) or getattr(getattr(column, "dtype", None), "tz", None):
-        return None
-    values = unwrap_column(column)
+def _typed_dates(column: Any) -> Iterator[Any]:
+    """The dates of a column that says it holds dates; only one if they share a type. A tensor cannot tell."""
+    if isinstance(column, TensorLike):
+        return iter(())
+    values = pa.array(column) if getattr(getattr(column, "dtype", None), "tz", None) else unwrap_column(column)
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        naive = pa.types.is_date(values.type) or (pa.types.is_timestamp(values.type) and values.type.tz is None)
-        values = values.drop_null()[:1].to_pylist() if naive else []
+        values = values.drop_null()[:1].to_pylist() if pa.types.is_temporal(values.type) else []
     elif isinstance(values, np.ndarray):
         values = values.flat if values.dtype.kind in "MO" else []
     elif not isinstance(values, list | tuple):
-        return None
-    dates = (value for value in values if isinstance(value, datetime.date | np.datetime64) and value == value)
-    return next((date for date in dates if getattr(date, "tzinfo", None) is None), None)
+        values = []
+    values = itertools.takewhile(lambda value: not isinstance(value, str | bytes | int), values)
+    return (value for value in values if isinstance(value, datetime.date | np.datetime64) and value == value)
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,11 @@ class DateParts:
 
     def derive(self, batch: Any) -> Array:
         column = fetch(batch, self.source)
-        microseconds = self._microseconds(Feature(self.source, column))
-        if self.timezone != "UTC" and (naive := _date_without_zone(column)) is not None:
+        dates = _typed_dates(column)
+        first = next(dates, None)
+        microseconds = self._microseconds(Feature(self.source, column), typed=first is not None)
+        zoneless = (date for date in itertools.chain([first], dates) if getattr(date, "tzinfo", None) is None)
+        if self.timezone != "UTC" and (naive := next(zoneless, None)) is not None:
             raise InvalidArgumentError(
                 f"Column {self.source!r} holds {naive}, which has no time zone, but is read in {self.timezone!r}. "
                 f"Say where its clock was, with .dt.tz_localize({self.timezone!r}) or .dt.tz_localize('UTC')."
@@ -121,7 +124,7 @@ class DateParts:
                 out[:, place] = _WAVES[wave](angles).round(_WAVE_DIGITS) + 0.0
         return out
 
-    def _microseconds(self, feature: Feature) -> pa.Array:
+    def _microseconds(self, feature: Feature, typed: bool) -> pa.Array:
         data = feature.values
         if gpu_of(data):
             refuse_on_gpu("datetime_column")
@@ -130,6 +133,8 @@ class DateParts:
                 return self._parsed(data.to_arrow())
             if feature.all_missing:
                 return pa.nulls(feature.rows, pa.int64())
+            if typed:
+                return to_arrow(data)
             if data.dtype.kind in "iuf" and (digits := self._digits(to_arrow(data))) is not None:
                 return self._parsed(digits)
             if data.dtype == np.int64:
@@ -156,10 +161,11 @@ class DateParts:
         return arrow("utf8_lpad", pa.array(values.astype(np.int64), mask=gaps).cast(pa.large_string()), width, "0")
 
     def _plausible(self, microseconds: pa.Array) -> pa.Array:
-        """Dates in a Dataset are bare integers too. Real ones near 1970 are whole seconds, or among other dates."""
+        """Dates in a Dataset are bare integers too. Real ones near 1970 are round, or among other dates."""
         values = microseconds.drop_null().to_numpy()
         farthest = max(int(values.max()), -int(values.min()))
-        if farthest >= _YEAR_10000 or (farthest < _NEAR_1970 and (values % 10**6).any()):
+        grain = 60 * 10**6 if farthest < _UNIX_TIMES else 10**6
+        if farthest >= _YEAR_10000 or (farthest < _NEAR_1970 and (values % grain).any()):
             value = values[np.abs(values).argmax()]
             raise InvalidArgumentError(
                 f"Column {self.source!r} holds {value}, which as microseconds since 1970 would be "
