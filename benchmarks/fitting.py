@@ -128,7 +128,7 @@ def memory_of_dask_workers_over_their_parquet():
 
     nt, layer = contestants.numtensor()
     limit, size, random = 800e6, 0, np.random.default_rng(9)
-    part = table(250_000)
+    part = table(100_000)
     with tempfile.TemporaryDirectory() as folder:
         while size < 2.5 * limit:
             path = f"{folder}/{size:012}.parquet"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks import contestants, tables, workloads
+from benchmarks.files import memory_for_a_2_gb_csv_over_500_mb  # noqa: F401
 from benchmarks.fitting import memory_of_dask_workers_over_their_parquet  # noqa: F401
 from benchmarks.measuring import best_seconds, peak_megabytes, resident_megabytes
 

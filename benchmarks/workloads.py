@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import chains, fitting, pipelines, tables
+from benchmarks import chains, files, fitting, pipelines, tables
 from benchmarks import contestants as run
 from benchmarks.measuring import best_seconds, peak_megabytes, timed
 
@@ -166,7 +166,22 @@ VARIED = {
     ),
 }
 
-WORKLOADS = MAIN | VARIED
+
+def from_files(target, write, pipeline, *by_hand):
+    spellings = {"numtensor": partial(files.epoch, run.numtensor, [pipeline])}
+    return Workload(target, write, spellings | {"tf.data": partial(files.epoch, run.tensorflow, by_hand or [pipeline])})
+
+
+FILES = {
+    "text_batches": from_files(10, files.write_lines, files.text_batches, files.text_batches_by_hand),
+    "csv_features": from_files(
+        5, files.write_csv, files.csv_features, files.csv_features_by_make_csv_dataset, files.csv_features_by_lines
+    ),
+    "tfrecord_batches": from_files(2, files.write_records, files.parsed_one_by_one, files.parsed_in_batches),
+    "jpeg_batches": from_files(1.2, files.write_jpegs, files.resized_jpegs),
+}
+
+WORKLOADS = MAIN | VARIED | FILES
 
 
 class Result(NamedTuple):

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +20,15 @@ from numtensor.tensor.strings import bytes_of
 
 TEXT = pa.large_string()
 # Gaps among numbers. Among text they are words: NA is Namibia.
-_USUAL_GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
+USUAL_GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
 _NOT_A_QUANTITY = r"[-+]?0[\dxX].*"
 _LONGEST_EXACT_DIGITS = 15
 
 
-def _grouped(mark: str) -> str:
-    """Digits with `mark` for their decimal point, and the other mark or a space between thousands."""
-    between = "[" + ",."[mark == ","] + "' \u00a0\u202f]"
-    return rf"[-+]?(\d+|[1-9]\d?\d?({between}\d\d\d)+)({re.escape(mark)}\d*)?([eE][-+]?\d+)?"
+def _number(marks: str) -> str:
+    """Digits whose decimal point is the first of the marks. Any other, or a space, may stand between thousands."""
+    between = f"[{marks[1:]}' \u00a0\u202f]"
+    return rf"[-+]?(\d+|[1-9]\d?\d?({between}\d\d\d)+)({re.escape(marks[0])}\d*)?([eE][-+]?\d+)?"
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
@@ -38,15 +39,15 @@ def _all(text: pa.Array, pattern: str) -> bool:
     return all(arrow("all", matches(part, pattern), min_count=0).as_py() for part in (text[:64], text))
 
 
-def _blanked(text: pa.Array, words: Any) -> pa.Array:
-    return arrow("if_else", arrow("is_in", text, pa.array(words, TEXT)), None, text)
+def blanked(text: pa.Array, words: Any) -> pa.Array:
+    return arrow("if_else", arrow("is_in", text, pa.array(words, TEXT)), None, text) if words else text
 
 
-def trimmed(text: pa.Array, gaps: tuple[str, ...]) -> pa.Array:
+def trimmed(text: pa.Array) -> pa.Array:
     data, offsets = bytes_of(text)
     if not len(data) or not any((data.take(ends, mode="clip") <= 32).any() for ends in (offsets[:-1], offsets[1:] - 1)):
         return text
-    return _blanked(arrow("ascii_trim_whitespace", text), gaps)
+    return blanked(arrow("ascii_trim_whitespace", text), [""])
 
 
 class Field(NamedTuple):
@@ -57,7 +58,7 @@ class Field(NamedTuple):
     default: Any = None
     required: bool = False
     inferred: bool = False
-    decimal: str = "."
+    marks: str = "."
 
     @staticmethod
     def of_default(name: str, default: Any) -> "Field":
@@ -80,20 +81,23 @@ class Field(NamedTuple):
                 f"column {self.name!r} holds {shown}, which is not "
                 f"{self.dtype.name}{' like the rows before' * self.inferred}. {way}"
             ) from None
+        if self.dtype.is_numeric and (codes := [float(gap) for gap in gaps if re.fullmatch(r"-?\d+(\.\d*)?", gap)]):
+            is_code = np.isin(values.to_numpy(zero_copy_only=False), codes)  # -999 is also written -999.0.
+            values = arrow("if_else", pa.array(is_code), None, values)
         if values.null_count and self.required:
             raise InvalidArgumentError(f"column {self.name!r} is empty, but required. Give it a default value.")
         return from_arrow(values if self.default is None else values.fill_null(self.default))
 
     def _parsed(self, text: pa.Array, gaps: tuple[str, ...]) -> pa.Array:
         kind = pa.from_numpy_dtype(self.dtype.dtype)
-        if self.decimal == "." or not self.dtype.is_numeric:
+        if self.marks[0] == "." or not self.dtype.is_numeric:
             try:
                 return self._cast(text, kind)
             except pa.ArrowInvalid:
                 pass
-        plain = _blanked(arrow("utf8_trim_whitespace", text), [*gaps, *_USUAL_GAPS])
+        plain = blanked(arrow("utf8_trim_whitespace", text), [*gaps, *USUAL_GAPS])
         if self.dtype.is_numeric:
-            plain = _in_plain_digits(plain, self.decimal)
+            plain = _in_plain_digits(plain, self.marks)
             plain = arrow("replace_substring_regex", plain, r"^\+|\.0*$" if self.dtype.is_integer else r"^\+", "")
         return self._cast(plain, kind)
 
@@ -112,11 +116,11 @@ class Field(NamedTuple):
         return values
 
 
-def _in_plain_digits(text: pa.Array, decimal: str) -> pa.Array:
-    plain = arrow("replace_substring_regex", text, "[^-+eE0-9" + decimal + "]", "")
-    if decimal == "," and not _all(text, _grouped(",") + "|[^.]*"):
+def _in_plain_digits(text: pa.Array, marks: str) -> pa.Array:
+    plain = arrow("replace_substring_regex", text, f"[^-+eE0-9{marks[0]}]", "")
+    if marks[0] == "," and not _all(text, _number(marks) + "|[^.]*"):
         raise pa.ArrowInvalid
-    return arrow("if_else", matches(text, _grouped(decimal)), arrow("replace_substring", plain, ",", "."), text)
+    return arrow("if_else", matches(text, _number(marks)), arrow("replace_substring", plain, ",", "."), text)
 
 
 def _keeps_digits(text: pa.Array, kind: pa.DataType) -> bool:
@@ -124,35 +128,57 @@ def _keeps_digits(text: pa.Array, kind: pa.DataType) -> bool:
 
 
 def distinct_values(text: pa.Array, gaps: tuple[str, ...]) -> pa.Array:
-    return _blanked(arrow("utf8_trim_whitespace", text.unique()), [*gaps, *_USUAL_GAPS]).drop_null()
+    return blanked(arrow("utf8_trim_whitespace", text.unique()), [*gaps, *USUAL_GAPS]).drop_null()
 
 
-def decimal_mark(samples: dict[str, pa.Array], delimiter: str) -> str:
-    """What the file's numbers show it to be. Where they could mean two things, the user has to say."""
-    fits = {name: [mark for mark in ".," if _all(values, _grouped(mark))] for name, values in samples.items()}
-    shown = {marks[0] for marks in fits.values() if len(marks) == 1}
-    if shown == {"."} or (shown == {","} and delimiter != ","):
-        return shown.pop()
-    for name, values in samples.items():
-        doubtful = values.filter(arrow("match_substring", values, ","))
-        if fits[name] and len(doubtful):
+def _possible_marks(values: pa.Array) -> list[str]:
+    """The ways to read all the values as numbers, apart from those with a mark for thousands that never occurs."""
+    plain = {marks: _all(values, _number(marks)) for marks in ".,"}
+    return [
+        own if plain[own] else own + other
+        for own, other in (".,", ",.")
+        if plain[own] or _all(values, _number(own + other))
+    ]
+
+
+def number_marks(samples: dict[str, pa.Array], names: Sequence[str], delimiter: str) -> dict[str, str]:
+    """Each named column's decimal point, and any mark for thousands. What could mean two things is an error."""
+    possible = {name: _possible_marks(values) for name, values in samples.items()}
+    shown = {ways[0][0] for ways in possible.values() if len(ways) == 1}
+    has_commas, found = "," in shown and delimiter != ",", {}
+    for name in names:
+        ways, values = possible[name], samples[name]
+        if ways == [".", ","]:  # Only whole numbers so far.
+            found[name] = "," if has_commas else "."
+        elif ways in ([], ["."]) or (ways == [".", ",."] and not has_commas):
+            found[name] = "."
+        elif "," in ways and delimiter != "," and shown == {","}:
+            found[name] = ","
+        elif len(ways) == 1 and _all(values, "[^,]*"):  # Such as 10.100.200.123, which stays text.
+            found[name] = "."
+        elif len(ways) == 1 and len(ways[0]) == 2 and arrow("any", matches(values, ".*[.,].*[.,].*")).as_py():
+            found[name] = ways[0]
+        elif ".," in ways and delimiter == "," and shown == {"."}:
+            found[name] = ".,"
+        else:
             raise InvalidArgumentError(
-                f"column {name!r} holds {doubtful[0].as_py()!r}, whose comma may be a decimal point or not. Say which, "
-                f"with decimal=',' or decimal='.', or keep the text with dtypes={{{name!r}: nt.string}}."
+                f"column {name!r} holds {values.filter(matches(values, '.*[.,].*'))[0].as_py()!r}, whose mark may be a "
+                f"decimal point or not. Say which it is, with read_csv's decimal=',' or decimal='.', or keep the text "
+                f"with dtypes={{{name!r}: nt.string}}."
             )
-    return "."
+    return found
 
 
-def inferred_field(name: str, values: pa.Array, decimal: str, narrow: bool) -> Field:
+def inferred_field(name: str, values: pa.Array, marks: str, narrow: bool) -> Field:
     """The first dtype that holds each of the distinct values as it is written."""
     candidates = [dtypes.int32] * narrow + [dtypes.int64, dtypes.uint64] + [dtypes.float32] * narrow + [dtypes.float64]
     if not len(values) or arrow("any", matches(values, _NOT_A_QUANTITY)).as_py():
         candidates = []
     elif not narrow and _all(values, "(?i:true|false)"):
         return Field(name, dtypes.bool, inferred=True)
-    elif not _all(values, _grouped(decimal) + r"|[-+]?(\.\d+([eE][-+]?\d+)?|(?i:inf|infinity))" * (decimal == ".")):
+    elif not _all(values, _number(marks) + r"|[-+]?(\.\d+([eE][-+]?\d+)?|(?i:inf|infinity))" * (marks[0] == ".")):
         candidates = []
-    plain = arrow("replace_substring_regex", _in_plain_digits(values, decimal), r"^\+", "") if candidates else values
+    plain = arrow("replace_substring_regex", _in_plain_digits(values, marks), r"^\+", "") if candidates else values
     for dtype in candidates:
         try:
             plain.cast(kind := pa.from_numpy_dtype(dtype.dtype))
@@ -161,5 +187,5 @@ def inferred_field(name: str, values: pa.Array, decimal: str, narrow: bool) -> F
         if dtype.is_floating and arrow("any", matches(plain, rf"-?\d{{{_LONGEST_EXACT_DIGITS + 2},}}")).as_py():
             break
         if dtype is not dtypes.float32 or _keeps_digits(plain, kind):
-            return Field(name, dtype, inferred=True, decimal=decimal)
+            return Field(name, dtype, inferred=True, marks=marks)
     return Field(name, dtypes.string, inferred=True)

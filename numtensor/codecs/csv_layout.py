@@ -5,14 +5,14 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from numtensor.errors import InvalidArgumentError
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;|,"
 _ROWS_LOOKED_AT = 200
-_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*|[-+]?inf")
 
 
 class Layout(NamedTuple):
@@ -27,6 +27,10 @@ class Layout(NamedTuple):
 class _Row(NamedTuple):
     cells: list[str]
     end: int  # The number of its last line.
+
+    @property
+    def start(self) -> int:
+        return self.end - "".join(self.cells).count("\n")
 
     @property
     def filled(self) -> int:
@@ -57,25 +61,27 @@ def _is_most(count: int, rows: Sequence[_Row]) -> bool:
     return count >= min(2, len(rows)) and count >= 0.8 * len(rows) - 4
 
 
-def _delimiter(text: str, quoting: bool) -> str:
-    def merit(delimiter: str) -> tuple[bool, int, int]:
+def _delimiter(text: str, quoting: bool, names: Sequence[str] | None) -> str:
+    """Of delimiters that fit equally, the comma comes last: it is the likeliest to be part of a value."""
+
+    def merit(delimiter: str) -> tuple[bool, bool, int]:
         rows = _rows(text, delimiter, quoting)
         count, width = _usual_width(rows)
-        return _is_most(count, rows), count, width
+        return _is_most(count, rows), width == len(names or ()), count
 
     best = max(_DELIMITERS, key=merit)
     return best if merit(best)[0] else ","
 
 
-def _is_values(first: _Row, others: Sequence[_Row]) -> bool | None:
-    """Whether a row has numbers wherever the rows below it do. None if those have no column of numbers."""
-    below = zip(*[row.cells for row in others if len(row.cells) == len(first.cells)], strict=True)
-    above = [
-        cell
-        for cell, column in zip(first.cells, below, strict=False)
-        if cell and 2 * sum(bool(_NUMBER.fullmatch(value)) for value in column) > sum(map(bool, column))
+def _numbers_on_top(rows: Sequence[_Row], gaps: Collection[str]) -> list[bool]:
+    """Whether the first row has a number, over each column of numbers. A header has none."""
+    width = _usual_width(rows[1:])[1]
+    below = zip(*[row.cells for row in rows[1:] if len(row.cells) == width], strict=True)
+    return [
+        bool(_NUMBER.fullmatch(cell))
+        for cell, column in zip(rows[0].cells, below, strict=False)
+        if cell not in gaps and (values := {*column} - {*gaps}) and all(map(_NUMBER.fullmatch, values))
     ]
-    return all(map(_NUMBER.fullmatch, above)) if above else None
 
 
 def find_layout(
@@ -85,50 +91,77 @@ def find_layout(
     names: Sequence[str] | None,
     header: bool | None,
     skip_rows: int | None,
+    gaps: Collection[str],
 ) -> Layout:
     """`text` is the start of the file. What is None is worked out from it."""
     declared = re.match(r'"?sep=(.)"?\r?\n', text)
     skipped = skip_rows if skip_rows is not None else int(bool(declared))
     text = "".join(itertools.islice(io.StringIO(text, newline=""), skipped, None))
-    delimiter = delimiter or (declared[1] if declared else _delimiter(text, quoting))
+    delimiter = delimiter or (declared[1] if declared else _delimiter(text, quoting, names))
     rows = _rows(text, delimiter, quoting)
     count, width = _usual_width(rows) if names is None else (len(rows), len(names))
-    if skip_rows is None and _is_most(count, rows):
-        while len(rows) > 1 and width > 1 and _is_title(rows[0], rows[1:], width, names is None or bool(header)):
-            del rows[0]
+    is_table = width > 1 and _is_most(count, rows)
+    if skip_rows is None and is_table and rows:
+        del rows[: _title_rows(rows, width, names is None or bool(header), gaps)]
     if not rows:
         if names is None:
             raise InvalidArgumentError("it is empty.")
         return Layout(delimiter, skipped, list(names), None)
-    first, values = rows[0], _is_values(rows[0], rows[1:])
-    if header is None and names is not None:
-        header = values is False or [cell.lower() for cell in first.cells] == [name.lower() for name in names]
-    elif header is None and values and not _counts_up(first.cells):
-        raise InvalidArgumentError(
-            f"its first row, {delimiter.join(first.cells)[:60]!r}, looks like values and not like a header. Pass "
-            "column_names=[...], or header=True."
-        )
+    first = rows[0]
+    if header is None:
+        header = _has_header(rows, names, gaps, delimiter)
     if header is False and names is None:
         raise InvalidArgumentError("without a header, it needs column_names=[...].")
-    if names is not None and len(first.cells) != len(names):
+    cells = first.cells
+    if header and is_table and not any(any(row.cells[len(cells) :]) or any(row.cells[width:]) for row in rows):
+        cells = (cells + [""] * width)[:width]  # Only the header, or only the other rows, end in a delimiter.
+    if len(cells) != (width if is_table or names is not None else len(cells)):
         raise InvalidArgumentError(
-            f"line {skipped + first.end} has {len(first.cells)} fields, but there are {len(names)} column_names."
+            f"line {skipped + first.end} has {len(cells)} fields, but there are {width} "
+            + ("in the rows below. Pass skip_rows, or column_names." if names is None else "column_names.")
         )
-    if header is False:
-        return Layout(delimiter, skipped + first.end - 1 - "".join(first.cells).count("\n"), list(names or ()), None)
-    return Layout(delimiter, skipped + first.end, list(names or _distinct(first.cells)), first.cells)
+    if not header:
+        return Layout(delimiter, skipped + first.start - 1, list(names or ()), None)
+    if len(under := _numbers_on_top(rows[1:], gaps) if len(rows) > 5 else []) > 1 and not any(under):
+        raise InvalidArgumentError(
+            f"line {skipped + rows[1].end}, {delimiter.join(rows[1].cells)[:60]!r}, has no numbers where the rows below "
+            f"do. If it holds units, pass skip_rows={skipped + rows[1].end} and column_names; if gaps, pass na_values."
+        )
+    if names is None and "\ufffd" in "".join(cells):
+        raise InvalidArgumentError("its header is not UTF-8. Pass the file's encoding, such as encoding='cp1252'.")
+    return Layout(delimiter, skipped + first.end, list(names or _distinct(cells)), cells)
 
 
-def _is_title(row: _Row, below: Sequence[_Row], width: int, before_header: bool) -> bool:
-    """A spreadsheet pads a title to the table's width. Without a header, such a row could be values, and stays."""
-    if not before_header:
-        return len(row.cells) == 1
-    fullest = max(other.filled for other in below)
-    return (
-        len(row.cells) != width
-        or row.cells[0].startswith("# ")
-        or (2 * row.filled <= fullest and row.filled <= 2 < fullest)
+def _has_header(rows: Sequence[_Row], names: Sequence[str] | None, gaps: Collection[str], delimiter: str) -> bool:
+    cells, numbers = rows[0].cells, {*_numbers_on_top(rows, gaps)}
+    if names is None and (True not in numbers or _counts_up(cells)):
+        return True
+    if names is not None and [cell.lower() for cell in cells] == [name.lower() for name in names]:
+        return True
+    if names is not None and len(numbers) < 2:
+        return numbers == {False}
+    raise InvalidArgumentError(
+        f"its first row, {delimiter.join(cells)[:60]!r}, may be values and not a header. Pass header=True, or "
+        "header=False with column_names=[...]."
     )
+
+
+def _title_rows(rows: Sequence[_Row], width: int, before_header: bool, gaps: Collection[str]) -> int:
+    """A spreadsheet pads a title to the table's width. Without a header, such a row could be values, and stays."""
+    fullest = max(row.filled for row in rows)
+
+    def is_odd(row: _Row) -> bool:
+        sparse = 2 * row.filled <= fullest and row.filled <= 2
+        return len(row.cells) != width or row.cells[0].startswith("#") or sparse
+
+    odd = len(list(itertools.takewhile(is_odd if before_header else lambda row: len(row.cells) == 1, rows[:-1])))
+    if not odd or not before_header:
+        return odd
+    above, first, numbers = rows[odd - 1], rows[odd], _numbers_on_top(rows[odd:], gaps)
+    if {*numbers} == {False} or (above.filled == 1 and (width > 2 or _counts_up(first.cells))):
+        return odd
+    # The last odd row is then the header, unless it stands apart from a row of text.
+    return odd if first.start > above.end + 1 and (True not in numbers or _counts_up(first.cells)) else odd - 1
 
 
 def _counts_up(cells: list[str]) -> bool:

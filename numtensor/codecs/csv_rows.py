@@ -1,7 +1,8 @@
 """CSV text as columns, by Arrow's parser: a chunk of a file, or the lines in a tensor."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,16 +31,18 @@ class Dialect(NamedTuple):
     def of(delimiter: Any, quoting: bool, na_values: Any) -> "Dialect":
         if not isinstance(delimiter, str) or len(delimiter.encode()) != 1 or delimiter in '\r\n"':
             raise InvalidArgumentError(f"The delimiter must be one ASCII character; got {delimiter!r}.")
+        if isinstance(na_values, Mapping):
+            raise InvalidArgumentError(f"na_values is one list for all the columns; got {na_values!r}.")
         given = [na_values] if isinstance(na_values, str | int | float) else na_values or ()
         return Dialect(delimiter, bool(quoting), ("", *map(str, given)))
 
     def row_ends(self, data: bytes) -> tuple[Array, bool]:
-        """Where the whole rows end, and whether a quoted field is still open after them."""
+        """Where the whole rows end, and whether a quote is out of place."""
         ends = np.empty(data.count(b"\n") + data.count(b"\r"), np.int64)
-        count, is_open = kernels.framing.csv_row_ends(
+        count, stray = kernels.framing.csv_row_ends(
             np.frombuffer(data, np.uint8), ord(self.delimiter), self.quoting, ends
         )
-        return ends[:count], is_open
+        return ends[:count], stray
 
     def whole_rows(self, data: bytes) -> int:
         """How many of the bytes are whole rows."""
@@ -51,9 +54,31 @@ class Dialect(NamedTuple):
         """The text at these places of rows of `width` cells. Blank lines are skipped; if `lenient`, so are bad rows."""
         from pyarrow import csv
 
-        if self.quoting and not lenient and not data.endswith(b"\n") and b'"' in data and self.row_ends(data)[1]:
-            raise InvalidArgumentError("a quoted field is never closed. The file may be cut.")
+        if self.quoting and not lenient and b'"' in data and self.row_ends(data)[1]:
+            raise InvalidArgumentError(
+                "a quoted field is never closed, or text follows it. The file may be cut. If its quotes are plain "
+                "text, pass quoting=False (use_quote_delim=False in TensorFlow's readers)."
+            )
         names, wrong = [str(place) for place in range(width)], []
+        converting = csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, TEXT),
+            null_values=self.gaps,
+            strings_can_be_null=True,
+            include_columns=[names[place] for place in places],
+        )
+
+        def parsed(text: bytes, handler: Any) -> list[pa.Array]:
+            reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 2, column_names=names)
+            parsing = csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char='"' if self.quoting else False,
+                newlines_in_values=True,
+                invalid_row_handler=handler,
+            )
+            source = pa.BufferReader(text if text.endswith(b"\n") else text + b"\n")
+            table = csv.read_csv(source, reading, parsing, converting)
+            return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
         def on_bad_row(row: Any) -> str:
             if lenient or not row.text.strip(f" \t\x1a{self.delimiter}"):
@@ -62,27 +87,17 @@ class Dialect(NamedTuple):
             wrong.append(f"{found}. Correct it, or use ignore_errors().")
             return "error"
 
-        reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names)
-        parsing = csv.ParseOptions(
-            delimiter=self.delimiter,
-            quote_char='"' if self.quoting else False,
-            newlines_in_values=True,
-            invalid_row_handler=on_bad_row,
-        )
-        converting = csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, TEXT),
-            null_values=self.gaps,
-            strings_can_be_null=True,
-            include_columns=[names[place] for place in places],
-        )
+        with contextlib.suppress(pa.ArrowInvalid):
+            return parsed(data, None)
         try:
-            table = csv.read_csv(
-                pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"), reading, parsing, converting
-            )
+            if data.decode(errors="ignore").encode() == data:
+                return parsed(data, on_bad_row)
+            # Arrow decodes a bad row as UTF-8 for the handler. Latin-1 carries any bytes there and back.
+            columns = [column.to_pylist() for column in parsed(data.decode("latin-1").encode(), on_bad_row)]
+            raw = [[None if cell is None else cell.encode("latin-1") for cell in column] for column in columns]
+            return [pa.array(column, pa.large_binary()).view(TEXT) for column in raw]
         except pa.ArrowInvalid as error:
             raise InvalidArgumentError(wrong[0] if wrong else str(error)) from None
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def width_of(self, data: bytes) -> int:
         """How many cells the first row has."""

@@ -46,6 +46,8 @@ def _pixels(content: bytes, channels: int, wide: bool, ratio: int, only_still: b
         gray, count = np.asarray(image, np.uint16), channels or 1
         pixels = np.stack([gray] * (1 if count < 3 else 3) + [np.full_like(gray, 65535)] * (count in (2, 4)), -1)
         return pixels if wide else (pixels >> 8).astype(np.uint8)
+    if wide and any(";16" in str(tile[3]) for tile in image.tile if image.format != "BMP"):
+        raise ValueError("only 8 of the 16 bits of its colours can be read; decode it as uint8")
     own = (1 if image.mode in ("1", "L", "LA") else 3) + image.has_transparency_data
     mode = _MODES[channels or own]
     image = image.convert("RGBA") if image.mode == "P" else image
@@ -95,7 +97,7 @@ _DECODE = Op("decode_image", _decode, _infer, _decode_block, devices=Devices.CPU
 
 def _decoded(contents: Any, channels: Any, dtype: Any, ratio: int = 1, only_still: bool = False) -> Tensor:
     wanted, count = dtypes.as_dtype(dtype), whole_number("channels", channels or 0, 0, 4)
-    options = {"channels": count, "wide": wanted is dtypes.uint16, "ratio": ratio, "only_still": only_still}
+    options = {"channels": count, "wide": wanted is not dtypes.uint8, "ratio": ratio, "only_still": only_still}
     _pillow()
     return convert_image_dtype(apply(_DECODE, operand(contents, dtypes.string), **options), wanted)
 

@@ -26,9 +26,9 @@ def _kinds(fields: Sequence[Field]) -> list[Abstract]:
     return [Abstract((), field.dtype.dtype) for field in fields]
 
 
-def _decimal_mark(path: str, samples: dict[str, pa.Array], delimiter: str) -> str:
+def _marks(path: str, samples: dict[str, pa.Array], names: Sequence[str], delimiter: str) -> dict[str, str]:
     try:
-        return cells.decimal_mark(samples, delimiter)
+        return cells.number_marks(samples, names, delimiter)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path!r}: {error}") from None
 
@@ -43,6 +43,7 @@ def read_csv(
     header: bool | None = None,
     na_values: Any = (),
     delimiter: str | None = None,
+    quoting: bool = True,
     decimal: str | None = None,
     skip_rows: int | None = None,
     encoding: str | None = None,
@@ -62,6 +63,7 @@ def read_csv(
         header: Whether the first row holds names. By default its cells tell.
         na_values: Further texts that mean missing. Among numbers, "NA", "null" and the like always do.
         delimiter, decimal, skip_rows: By default the file tells. `skip_rows` counts the lines above the header.
+        quoting: If false, quotes are plain text.
         encoding: By default UTF-8, UTF-16 or UTF-32.
         compression: By default the suffix tells.
     """
@@ -69,18 +71,20 @@ def read_csv(
         raise InvalidArgumentError(f"decimal must be '.' or ','; got {decimal!r}.")
     found, skipped = files.matching(paths), None if skip_rows is None else whole_number("skip_rows", skip_rows, least=0)
     codec = files.checked_compression(compression)
-    reader = CsvFiles(delimiter, True, na_values, column_names, header, skipped, codec, encoding, tidy=True)
+    reader = CsvFiles(delimiter, quoting, na_values, column_names, header, skipped, codec, encoding, tidy=True)
     layout, samples = reader.sample(found)
     present = [name for name, given in zip(samples, layout.names, strict=True) if given or len(samples[name])]
     names, label, wanted = chosen_names(found[0], present, columns, label, dtypes)
-    numeric = {name: samples[name] for name in names if name not in wanted or as_dtype(wanted[name]).is_numeric}
-    mark = decimal or _decimal_mark(found[0], numeric, layout.delimiter)
+    numeric = [name for name in names if name not in wanted or as_dtype(wanted[name]).is_numeric]
+    marks = dict.fromkeys(names, {".": ".,", ",": ",.", None: "."}[decimal])
+    marks |= {} if decimal else _marks(found[0], samples, numeric, layout.delimiter)
     fields = [
-        Field(name, as_dtype(wanted[name]), decimal=mark)
+        Field(name, as_dtype(wanted[name]), marks=marks[name])
         if name in wanted
-        else cells.inferred_field(name, samples[name], mark, narrow=False)
+        else cells.inferred_field(name, samples[name], marks[name], narrow=False)
         for name in names
     ]
+    reader = reader._replace(all_names=tuple(samples) if columns is None else None)
     signature = row_signature(names, label, _kinds(fields))
     return Dataset(from_files("read_csv", found, functools.partial(reader.blocks, fields), signature))
 
@@ -116,7 +120,7 @@ def make_csv_dataset(
     """
     found, codec = files.matching(file_pattern, InvalidArgumentError), files.checked_compression(compression_type)
     reader = CsvFiles(field_delim, use_quote_delim, na_value, column_names, bool(header), None, codec, encoding)
-    samples = reader.sample(found)[1]
+    layout, samples = reader.sample(found)
     present = list(samples)
     asked = [
         present[whole_number("A selected column", name, 0, len(present) - 1)] if not isinstance(name, str) else name
@@ -125,10 +129,11 @@ def make_csv_dataset(
     selected = chosen_names(found[0], present, asked, None, None)[0]
     if column_defaults is not None and len(column_defaults) != len(selected):
         raise InvalidArgumentError(f"There are {len(column_defaults)} column_defaults for the columns {selected}.")
-    defaults = dict(zip(selected, column_defaults or (), strict=False))
+    defaults = dict(zip(selected, () if column_defaults is None else column_defaults, strict=False))
     names, label, _ = chosen_names(found[0], sorted(selected, key=present.index), None, label_name, None)
+    marks = _marks(found[0], samples, [] if defaults else names, layout.delimiter)
     fields = [
-        Field.of_default(n, defaults[n]) if defaults else cells.inferred_field(n, samples[n], ".", narrow=True)
+        Field.of_default(n, defaults[n]) if defaults else cells.inferred_field(n, samples[n], marks[n], narrow=True)
         for n in names
     ]
     signature = row_signature(names, label, _kinds(fields), collections.OrderedDict)

@@ -21,9 +21,11 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.kernels import threads
 from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
+from numtensor.tensor.strings import bytes_of
 
 SAMPLE_BYTES = 1 << 23
 _HEAD_BYTES = 1 << 18
+_BYTES_FOR_OPENING = 1 << 13  # So that a sample opens at most 1,024 files.
 _MOST_CHUNKS_AT_ONCE = 8
 
 
@@ -40,6 +42,7 @@ class CsvFiles(NamedTuple):
     encoding: str | None = None
     tidy: bool = False
     positional: bool = False
+    all_names: tuple[str, ...] | None = None  # If given, a file with a further column is refused.
 
     def chunks(self, path: str) -> Iterator[tuple[Layout, Dialect, bytes, int]]:
         """Whole rows of values as UTF-8, with the number of their first line. There is always a first chunk."""
@@ -66,10 +69,11 @@ class CsvFiles(NamedTuple):
             return Layout(dialect.delimiter, skipped, list(self.names or map(str, range(dialect.width_of(head)))), None)
         if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")):
             raise InvalidArgumentError(f"{path!r} is a workbook, an archive or Parquet, and not text. Save it as CSV.")
+        if self.names is not None and (isinstance(self.names, str) or len(set(self.names)) < len(self.names)):
+            raise InvalidArgumentError(f"column_names must be a list of distinct names; got {self.names!r}.")
+        text, gaps = head.decode(errors="replace"), {*Dialect.of(",", True, self.na_values).gaps, *cells.USUAL_GAPS}
         try:
-            return find_layout(
-                head.decode(errors="replace"), self.delimiter, self.quoting, self.names, self.header, self.skip_rows
-            )
+            return find_layout(text, self.delimiter, self.quoting, self.names, self.header, self.skip_rows, gaps)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{path!r}: {error}") from None
 
@@ -84,7 +88,7 @@ class CsvFiles(NamedTuple):
             )
             for name, text in zip(names, texts, strict=True):
                 found.setdefault(name, []).append(_as_valid_text(text.unique()))
-            if (size := size + len(chunk) + _HEAD_BYTES * (not line)) >= SAMPLE_BYTES:
+            if (size := size + len(chunk) + _BYTES_FOR_OPENING * (not line)) >= SAMPLE_BYTES:
                 break
         assert first is not None
         return first, {
@@ -104,6 +108,8 @@ class CsvFiles(NamedTuple):
         names = column_names(layout)
         if absent := [field.name for field in fields if field.name not in names and (chunk or not self.positional)]:
             raise InvalidArgumentError(f"{path!r} has no column {absent[0]!r}. It has {names[:20]}.")
+        if self.all_names and (further := [name for name in layout.names if name and name not in self.all_names]):
+            raise InvalidArgumentError(f"{path!r} has a column {further[0]!r} that the first file lacks. Pass columns.")
         convert = functools.partial(self._block, fields, layout, dialect)
         try:
             yield from [convert(chunk)] if chunk else ()
@@ -125,13 +131,14 @@ class CsvFiles(NamedTuple):
         places = [position[field.name] for field in fields]
         # Only whole rows tell an empty row from a row with gaps.
         read = range(len(position)) if self.tidy else places
-        texts = _without_repeated_headers(dialect.cells(data, len(position), read), layout, read)
+        parser = dialect._replace(gaps=("",)) if self.tidy else dialect
+        texts = _without_repeated_headers(parser.cells(data, len(position), read), layout, read)
         if self.tidy:
-            texts = [cells.trimmed(text, dialect.gaps) for text in texts]
+            texts = [cells.trimmed(text) for text in texts]
             if len(texts) > 1 and all(text.null_count for text in texts):
                 filled = functools.reduce(functools.partial(arrow, "or_"), [text.is_valid() for text in texts])
                 texts = [text.filter(filled) for text in texts]
-            texts = [texts[place] for place in places]
+            texts = [cells.blanked(texts[place], dialect.gaps[1:]) for place in places]
             for field, text in zip(fields, texts, strict=True):
                 if field.dtype is dtypes.string and _as_valid_text(text) is not text:
                     raise InvalidArgumentError(
@@ -157,21 +164,24 @@ def _as_valid_text(text: pa.Array) -> pa.Array:
 def _without_repeated_headers(texts: list[pa.Array], layout: Layout, places: Sequence[int]) -> list[pa.Array]:
     """Files that were joined end to end keep their headers. It takes two names to tell one from a row."""
     named = [
-        (text, layout.header[place])
-        for text, place in zip(texts, places, strict=True)
-        if layout.header and layout.header[place]
+        (text, layout.header[at]) for text, at in zip(texts, places, strict=True) if layout.header and layout.header[at]
     ]
-    repeats = None
-    for text, name in named if len(named) > 1 and not any(name.isdecimal() for _, name in named) else ():
-        same = arrow("equal", text if repeats is None else arrow("ascii_trim_whitespace", text), name).fill_null(False)
-        if not (repeats := same if repeats is None else arrow("and_", repeats, same)).true_count:
-            return texts
-    return texts if repeats is None else [text.filter(arrow("invert", repeats)) for text in texts]
+    if len(named) < 2 or all(name.isdecimal() for _, name in named):
+        return texts
+    if any(name.encode() not in bytes_of(text)[0].tobytes() for text, name in named):
+        return texts
+    # The first name may follow a byte-order mark, which also keeps its quotes from being read as such.
+    same = [arrow("equal", arrow("ascii_trim", text, '\ufeff" \t'), name).fill_null(False) for text, name in named]
+    kept = arrow("invert", functools.reduce(functools.partial(arrow, "and_"), same))
+    return [text.filter(kept) for text in texts]
 
 
 def _as_utf8(path: str, read: Callable[[int], bytes], encoding: str | None) -> Callable[[int], bytes]:
     start = io.BytesIO(first := read(4))
-    name = codecs.lookup(encoding or json.detect_encoding(first)).name  # Which tells UTF-8, UTF-16 and UTF-32 apart.
+    try:
+        name = codecs.lookup(encoding or json.detect_encoding(first)).name  # Which tells UTF-8, -16 and -32 apart.
+    except LookupError:
+        raise InvalidArgumentError(f"There is no encoding {encoding!r}. Use one such as 'cp1252'.") from None
     decoder = None if name.startswith("utf-8") else codecs.getincrementaldecoder(name)()
     start.seek(len(codecs.BOM_UTF8) if first.startswith(codecs.BOM_UTF8) else 0)
 

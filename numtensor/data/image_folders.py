@@ -15,7 +15,7 @@ from numtensor.errors import InvalidArgumentError, NotFoundError
 from numtensor.ops import images, resizing
 from numtensor.tensor.arguments import whole_number
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".tif", ".tiff", ".webp", ".gif")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp", ".gif")
 _CHANNELS = {"grayscale": 1, "rgb": 3, "rgba": 4}
 _CLASS_MODES = ("categorical", "binary", "sparse", "input", None)
 
@@ -138,6 +138,8 @@ class ImageDataGenerator:
         if not (root := Path(directory).expanduser()).is_dir():
             raise NotFoundError(f"There is no folder {str(directory)!r}.")
         names = list(classes or sorted(own.name for own in root.iterdir() if own.is_dir() and _visible(own.name)))
+        if absent := [name for name in names if not (root / name).is_dir()]:
+            raise NotFoundError(f"There is no folder for the class {absent[0]!r} in {str(directory)!r}.")
         if class_mode == "binary" and len(names) > 2:
             raise InvalidArgumentError(
                 f"class_mode='binary' takes two classes; got {names}. Use 'sparse', or pass classes."

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -83,6 +84,20 @@ class _Reader:
             yield Block(found, len(batch))
 
 
+def _partitioning(folder: str) -> Any:
+    """Columns from folders named "key=value". Arrow by itself would read 02134 as a number."""
+    from pyarrow import dataset
+
+    values: dict[str, list[str]] = {}
+    for _, names, _ in os.walk(folder):
+        for key, _, value in (name.partition("=") for name in names if "=" in name and name[0] not in "._"):
+            values.setdefault(key, []).extend([value] * (value != "__HIVE_DEFAULT_PARTITION__"))
+    whole = {key: all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in own) for key, own in values.items()}
+    return dataset.partitioning(
+        pa.schema({key: pa.int64() if whole[key] else pa.string() for key in whole}), flavor="hive"
+    )
+
+
 def read_parquet(
     paths: Any,
     columns: Sequence[str] | None = None,
@@ -101,13 +116,17 @@ def read_parquet(
         page_checksum_verification=True, pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 20
     )
     kind, fragments, schemas = dataset.ParquetFileFormat(default_fragment_scan_options=options), {}, []
+    order = []
     for path in files.matching(paths):
         with _reading(path):
-            source = dataset.dataset(path, format=kind, partitioning="hive" if os.path.isdir(path) else None)
+            source = dataset.dataset(
+                path, format=kind, partitioning=_partitioning(path) if os.path.isdir(path) else None
+            )
         for fragment in sorted(source.get_fragments(), key=lambda own: own.path):
             with _reading(fragment.path):
                 schemas += [fragment.physical_schema, source.schema]
             fragments[fragment.path] = fragment
+            order.append(fragment.path)
     if not fragments:
         raise InvalidArgumentError(f"There is no Parquet file in {paths!r}.")
     try:
@@ -121,6 +140,6 @@ def read_parquet(
     ]
     names, label, wanted = chosen_names(next(iter(fragments)), present, columns, label, dtypes)
     reader = _Reader(fragments, schema, names, {name: as_dtype(dtype) for name, dtype in wanted.items()})
-    node = FromFiles("read_parquet", list(fragments), reader, row_signature(names, label, reader.kinds))
-    node.count = sum(fragment.metadata.num_rows for fragment in fragments.values())
+    node = FromFiles("read_parquet", order, reader, row_signature(names, label, reader.kinds))
+    node.count = sum(fragments[path].metadata.num_rows for path in order)
     return Dataset(node)

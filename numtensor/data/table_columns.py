@@ -22,6 +22,8 @@ def chosen_names(
             )
         return alike[0]
 
+    if not isinstance(dtypes, Mapping | None):
+        raise InvalidArgumentError(f"dtypes is a dict from column names to dtypes; got {dtypes!r}.")
     last = [] if label is None else [found(label)]
     names = present if columns is None else list(map(found, [columns] if isinstance(columns, str) else columns))
     if not (names := [*dict.fromkeys(name for name in names if name not in last), *last]):

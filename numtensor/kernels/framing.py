@@ -16,19 +16,22 @@ _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
 @Kernel
 def csv_row_ends(data: Inputs, delimiter: int, quoting: int, ends: Int64s) -> tuple[int, bool]:
-    """How many rows end in `data`, and whether a quoted field is still open. A quote only opens one at its start."""
-    count, quoted, may_open = 0, False, True
+    """How many rows end in `data`, and whether a quoted field is left open or followed by text."""
+    count, quoted, may_open, closed, stray = 0, False, True, False, False
     for at in range(len(data)):
         byte = data[at]
         if quoted:
             quoted = byte != _QUOTE
             may_open = not quoted  # A doubled quote closes the field and opens it again.
+            closed = may_open
         elif byte == _LINE_FEED or (byte == _RETURN and at + 1 < len(data) and data[at + 1] != _LINE_FEED):
             ends[count] = at + 1
-            count, may_open = count + 1, True
+            count, may_open, closed = count + 1, True, False
         else:
             quoted, may_open = may_open & (byte == _QUOTE) & (quoting != 0), byte == delimiter
-    return count, quoted
+            closed &= not (quoted | may_open)
+            stray |= closed & (byte > ord(" "))
+    return count, quoted | stray
 
 
 @functools.cache

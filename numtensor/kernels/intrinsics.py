@@ -8,6 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.target_extension import current_target
 from numba.extending import intrinsic, overload
 
 from numtensor.kernels.compiling import Bytes, UInt64, scalar
@@ -240,13 +241,18 @@ def add_to(totals: Any, index: int, amount: int) -> None:
     totals[index] += amount
 
 
+def _on_cpu(function: Callable[..., Any], body: Callable[..., Any]) -> None:
+    """CUDA's compiler also tries the overloads for the CPU, so this one has to decline."""
+    choose = functools.wraps(body)(lambda *_: body if current_target() == "cpu" else None)
+    overload(function, target="cpu", inline="always", strict=False)(choose)
+
+
 # The CPU has quicker forms of these than their Python bodies, which serve everywhere else.
 PORTABLE = copy_head, same_head, prefetch
 _copy, _same, _fetch = map(intrinsic, (_copy_head, _same_head, _prefetch))
-_on_cpu = functools.partial(overload, target="cpu", inline="always", strict=False)
-_on_cpu(copy_head)(lambda a, b, c, d: lambda a, b, c, d: _copy(a, b, c, d))
-_on_cpu(same_head)(lambda a, b, c, d: lambda a, b, c, d: _same(a, b, c, d))
-_on_cpu(prefetch)(lambda a, b: lambda a, b: _fetch(a, b))
+_on_cpu(copy_head, lambda a, b, c, d: _copy(a, b, c, d))
+_on_cpu(same_head, lambda a, b, c, d: _same(a, b, c, d))
+_on_cpu(prefetch, lambda a, b: _fetch(a, b))
 
 copy_eight = intrinsic(_copy_eight)
 registers = intrinsic(_registers)

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -28,7 +27,7 @@ from numtensor.tensor.storage import Array
 from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
-from numtensor.text.tokenizers import CharacterTokenizer, Tokenizer, as_text
+from numtensor.text.tokenizers import CharacterTokenizer, Tokenizer, as_text, word_runs
 
 FORMAT, FORMAT_VERSION = "numtensor.tokens", 1
 _OPTIONS = ("oov_buckets", "oov_token", "lowercase", "decode_token_separator")
@@ -87,7 +86,9 @@ class TokenTextEncoder:
             raise InvalidArgumentError(f"The vocabulary has {repeated!r} more than once. Remove the repeats.")
         self.oov_buckets, self.oov_token = whole_number("oov_buckets", oov_buckets, 0, 2**62), oov_token
         self.lowercase, self.decode_token_separator = bool(lowercase), decode_token_separator
-        mixed = (token for token in self.tokens if not re.fullmatch(r"\w*|\W*", token))
+        mixed = (token for token in self.tokens if len(word_runs(False, token.isascii()).findall(token)) > 1)
+        if tokenizer is not None and lowercase and type(tokenizer) is Tokenizer:
+            tokenizer = Tokenizer(tokenizer.alphanum_only, map(str.lower, tokenizer.reserved_tokens))
         self.tokenizer = tokenizer or Tokenizer(reserved_tokens=mixed)
 
     @property
@@ -119,8 +120,10 @@ class TokenTextEncoder:
         return list(map(self._id_of, self._tokenize(text)))
 
     def decode(self, ids: Any) -> Any:
-        """The text of a list of ids, without the padding. For a tensor, a string for each row of its last axis."""
+        """The text of a list of ids, without the padding. For a tensor or a batch, a string for each row."""
         x = ids if isinstance(ids, ops.ragged.RaggedTensor) else ops.arguments.integers("ids", ids)
+        if not x.shape.rank:
+            raise InvalidArgumentError(f"decode takes a list of ids; got {ids}.")
         kept, size = ops.cast(ops.ragged.boolean_mask(x, x != 0), "int64"), len(self.tokens)
         if ops.reduce_any((kept < 0) | (kept >= self.vocab_size)):
             raise InvalidArgumentError(f"Ids go from 0 to {self.vocab_size - 1}; got {ids}.")
@@ -128,7 +131,7 @@ class TokenTextEncoder:
         text = ops.strings.reduce_join(
             ops.where(kept > size, self.oov_token, known), -1, separator=self.decode_token_separator
         )
-        return text if isinstance(ids, Stored) else as_text(text.numpy())
+        return text if isinstance(ids, Stored) or text.shape.rank else as_text(text.numpy())
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, max_size: int | None = None, min_count: int = 1, **options: Any) -> Self:

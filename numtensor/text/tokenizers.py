@@ -1,6 +1,8 @@
 """Cutting text into words or characters."""
 
+import functools
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,12 +31,29 @@ def _longest_first(reserved: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(reserved, key=len, reverse=True)))
 
 
+@functools.cache
+def _marks() -> str:
+    """Accents and vowel signs, which are parts of words although `\\w` leaves them out."""
+    return "".join(
+        letter
+        for letter in map(chr, range(0x300, 0x1F000))
+        if unicodedata.category(letter) in ("Mn", "Mc") and not "\ufe00" <= letter <= "\ufe0f"
+    )
+
+
+@functools.cache
+def word_runs(alphanum_only: bool, only_ascii: bool) -> re.Pattern[str]:
+    inside = r"\w" + ("" if only_ascii else _marks())
+    return re.compile(f"[{inside}]+" if alphanum_only else f"[{inside}]+|[^{inside}]+")
+
+
 def _kinds_of_bytes(data: Array) -> Array:
     kinds = _IN_WORDS[data]
     if (beyond_ascii := data > 127).any():
         own = data[beyond_ascii]
         letters = np.frombuffer(own.tobytes().decode().encode("utf-32-le"), "<U1")
-        kinds[beyond_ascii] = np.strings.isalnum(letters).repeat(np.diff(character_starts(own)))
+        is_mark = np.isin(letters.view("<u4"), np.frombuffer(_marks().encode("utf-32-le"), "<u4"))
+        kinds[beyond_ascii] = (np.strings.isalnum(letters) | is_mark).repeat(np.diff(character_starts(own)))
     return kinds.view(np.uint8)
 
 
@@ -72,16 +91,17 @@ class Tokenizer:
         if "" in self.reserved_tokens:
             raise InvalidArgumentError("A reserved token cannot be empty.")
         self._reserved = re.compile(f"({_longest_first(self.reserved_tokens)})") if self.reserved_tokens else None
-        self._runs = re.compile(r"\w+" if alphanum_only else r"\w+|\W+")
 
     def tokenize(self, text: Any) -> Any:
         """A list of the tokens of `str` or `bytes`. For a string tensor, a tensor with one more, ragged axis."""
         if isinstance(text, Stored):
             return _TOKENIZE(text, reserved=tuple(self.reserved_tokens), alphanum_only=self.alphanum_only)
+        whole = as_text(text)
+        runs = word_runs(self.alphanum_only, whole.isascii())
         if self._reserved is None:
-            return self._runs.findall(as_text(text))
-        parts = enumerate(self._reserved.split(as_text(text)))
-        return [token for place, part in parts for token in ([part] if place % 2 else self._runs.findall(part))]
+            return runs.findall(whole)
+        parts = enumerate(self._reserved.split(whole))
+        return [token for place, part in parts for token in ([part] if place % 2 else runs.findall(part))]
 
     def join(self, tokens: Iterable[str]) -> str:
         """The tokens as one text."""

@@ -36,6 +36,7 @@ def compile_only(kernel, gpu, tasks, arguments):
         ptx, _ = cuda.compile_ptx(kernel.body, signature, cc=capability)
         found = {
             "target": re.search(r"\.target (\w+)", ptx)[1],
+            "undefined": re.findall(r"\.extern \.func[^;]*", ptx),
             "math": sorted(set(re.findall(r"\b(?:(?:rem|shr)\.[su]\d+|fma)", ptx))),
         }
         print(json.dumps({"name": kernel.body.__name__, "arguments": len(signature), **found}), flush=True)

@@ -37,6 +37,11 @@ def test_every_kernel_compiles(compiled, target):
     assert {entry["name"] for entry in compiled if entry["target"] == target} == defined - NEVER_LAUNCHED | {"chain"}
 
 
+def test_kernels_call_nothing_of_the_cpu(compiled):
+    """Such a call compiles to PTX, and fails only when that is linked for a device."""
+    assert not [(entry["name"], call) for entry in compiled for call in entry["undefined"]]
+
+
 def test_products_are_rounded_before_sums(compiled):
     plain = [e for e in compiled if e["name"] == "_count_up" or (e["name"], e["arguments"]) == ("chain", 4)]
     assert plain and not any("fma" in entry["math"] for entry in plain)

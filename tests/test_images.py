@@ -1,0 +1,67 @@
+"""Image files and folders, against Pillow. tests/conformance holds TensorFlow's values."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import numtensor as nt
+from numtensor import errors
+from numtensor.codecs import images
+
+NAMES = {"cats/a.jpg": "RGB", "cats/b.JPG": "L", "dogs/c.jpeg": "CMYK", "dogs/d.JPEG": "RGB"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    random = np.random.default_rng(0)
+    for size, (name, mode) in enumerate(NAMES.items(), 20):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (size, 30, 3), np.uint8)).convert(mode).save(tmp_path / name, "JPEG")
+    (tmp_path / "cats" / "._a.jpg").write_bytes(b"not an image")
+    (tmp_path / ".thumbnails").mkdir()
+    return tmp_path
+
+
+def load(path):
+    image = nt.image.convert_image_dtype(nt.image.decode_jpeg(nt.io.read_file(path), channels=3), nt.float32)
+    return nt.image.resize(image, [8, 12], antialias=True), path
+
+
+def test_a_folder_decoded_scaled_resized_cached_shuffled_and_batched(folder, threads):
+    ds = nt.data.Dataset.list_files(folder / "*" / "*").map(load).cache().shuffle(4).batch(3)
+    found = [pair for _ in range(2) for batch in ds.as_numpy_iterator() for pair in zip(*batch, strict=True)]
+    assert len(found) == 8
+    for pixels, path in found:
+        expected = Image.open(io.BytesIO(nt.io.read_file(path).numpy())).convert("RGB").resize((12, 8), Image.BILINEAR)
+        np.testing.assert_allclose(pixels, np.asarray(expected) / 255, atol=1.5 / 255)
+
+
+def test_a_flow_takes_mixed_modes_and_suffixes_and_skips_hidden_files(folder):
+    flow = nt.image.ImageDataGenerator(rescale=1 / 255).flow_from_directory(folder, (8, 12), shuffle=False)
+    pixels, labels = next(flow)
+    assert (flow.class_indices, labels.argmax(1).tolist()) == ({"cats": 0, "dogs": 1}, [0, 0, 1, 1])
+    for found, name in zip(pixels, NAMES, strict=True):
+        with Image.open(folder / name) as image:
+            np.testing.assert_allclose(found * 255, image.convert("RGB").resize((12, 8), Image.NEAREST), atol=1e-3)
+
+
+@pytest.mark.parametrize("kept", [0, 10, 700])
+def test_a_broken_image_is_named(folder, kept):
+    (folder / "dogs" / "broken.jpg").write_bytes((folder / "cats" / "a.jpg").read_bytes()[:kept])
+    ds = nt.data.Dataset.list_files(folder / "*" / "*").map(load)
+    with pytest.raises(errors.InvalidArgumentError, match=r"broken\.jpg"):
+        list(ds)
+    assert len(list(ds.ignore_errors())) == 4
+
+
+def test_sixteen_bits_of_gray_reach_floats():
+    Image.fromarray(np.array([[200, 65535]], np.uint16)).save(file := io.BytesIO(), "PNG")
+    np.testing.assert_allclose(nt.image.decode_image(file.getvalue(), dtype=nt.float32)[0, :, 0], [200 / 65535, 1])
+
+
+def test_too_many_pixels_are_refused(folder, monkeypatch):
+    monkeypatch.setattr(images, "MOST_PIXELS", 500)
+    with pytest.raises(errors.InvalidArgumentError, match="30 x 20 pixels, more than the limit of 500"):
+        nt.image.decode_image(nt.io.read_file(folder / "cats" / "a.jpg"))

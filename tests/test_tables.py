@@ -1,0 +1,251 @@
+"""CSV and Parquet files, against the values that were written to them."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import numtensor as nt
+from numtensor import errors
+from numtensor.codecs import files
+from numtensor.codecs.csv_rows import Dialect
+from numtensor.data import csv_files, read_csv, read_parquet
+from numtensor.data.experimental import CsvDataset, make_csv_dataset
+
+CLEAN = "age,town,score\n63,Köln,1.5\n41,Oslo,-2.25\n7,Lima,1000.0\n"
+COLUMNS = {"age": [63, 41, 7], "town": ["Köln", "Oslo", "Lima"], "score": [1.5, -2.25, 1000.0]}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(files, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(csv_files, "SAMPLE_BYTES", csv_files._BYTES_FOR_OPENING + 256)
+
+
+def columns_of(ds):
+    return {name: [None if pd.isna(value) else value for value in column] for name, column in ds.to_pandas().items()}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN,
+        CLEAN.encode("utf-16"),
+        *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", ", ")),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", "\n,,\n", ",\n")),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
+        CLEAN.replace("1000.0", '"1,000.0"'),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Towns, by age\n\n" + CLEAN,
+        CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+        CLEAN.replace("7,", '\ufeff"age" ,town,score\n7,'),
+        "Towns\nby age, in 2024\n" + CLEAN,
+        "Towns,,\n,,\n" + CLEAN,
+        CLEAN.replace("7,", "age,town,score\n7,"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, content):
+    assert columns_of(read_csv(saved(content))) == COLUMNS
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_compressed_files_are_read_and_cut_ones_refused(saved, suffix, module):
+    packed = module.compress(CLEAN.encode())
+    assert columns_of(read_csv(saved(packed, f"a.csv.{suffix}"))) == COLUMNS
+    with pytest.raises(errors.DataLossError, match=r"b\.csv.*after byte"):
+        list(read_csv(saved(packed[:-12], f"b.csv.{suffix}")))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "encoding='cp1252'"),
+        (CLEAN.split("\n", 1)[1], "column_names"),
+        ('a,b\n"1,234",x\n"5,678",y\n', "decimal="),
+        (CLEAN + "1,2\n", "line 5.*2 fields, not 3"),
+        (CLEAN.encode() + b"1,\xff\n", "line 5.*2 fields, not 3"),
+        (CLEAN + '1,x,"2', "line 5.*never closed"),
+        (CLEAN + '1,x,"2\n3,y,4\n', "line 5.*never closed"),
+        (CLEAN + '1,"x,2\n3,"y,4\n', "line 5.*text follows"),
+        ("Größe,b\n1,2\n".encode("cp1252"), "encoding='cp1252'"),
+        ("1,NA,3\n4,5,6\n", "column_names"),
+        ("review\ngood, really\nbad, sadly\n", "line 1 has 1 fields"),
+        ("lat;price\n52.520;1,50\n48.137;2,50\n", "'52.520'.*decimal="),
+        ("d;w\n12.01;1,250\n13.01;2,500\n", "'1,250'.*decimal="),
+        ("a;b\n3,5;4\n1.250;2\n", "decimal="),
+        ("a,b\nkg,m\n" + "1,2\n" * 5, "line 2.*units.*skip_rows=2"),
+        ("", "empty"),
+        (b"PK\3\4 a workbook", "Save it as CSV"),
+    ],
+)
+def test_a_doubtful_file_gets_its_cause(saved, content, cause):
+    with pytest.raises(errors.InvalidArgumentError, match=rf"table\.csv.*{cause}"):
+        list(read_csv(saved(content)))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("1,NA\n4,5\n", {"column_names": ["a", "b"]}, {"a": [1, 4], "b": [None, 5]}),
+        ("?,x\n4,y\n", {"column_names": ["a", "b"], "na_values": "?"}, {"a": [None, 4], "b": ["x", "y"]}),
+        ("x\tp, q\ny\tr, s\n", {"column_names": ["a", "b"]}, {"a": ["x", "y"], "b": ["p, q", "r, s"]}),
+        ("a,b\nx,p,\ny,q,\n", {}, {"a": ["x", "y"], "b": ["p", "q"]}),
+        ("# a,b\nx,p\ny,q\n", {}, {"# a": ["x", "y"], "b": ["p", "q"]}),
+        ("Survey,\na,b\nx,1\ny,2\n", {}, {"a": ["x", "y"], "b": [1, 2]}),
+        ("a, kg;b, m\n70,5;1,82\n60,5;1,70\n", {}, {"a, kg": [70.5, 60.5], "b, m": [1.82, 1.7]}),
+        ("a;b\n10.100.200.123;1,5\n", {}, {"a": ["10.100.200.123"], "b": [1.5]}),
+        ("a;b\n1.234;1,5\n", {"decimal": ","}, {"a": [1234], "b": [1.5]}),
+        ("a,b\n-999.0,1\n2.5,-999\n", {"na_values": -999}, {"a": [None, 2.5], "b": [1, None]}),
+        ("a,b\n1,2\n?,?\n", {"na_values": "?"}, {"a": [1, None], "b": [2, None]}),
+        ("c,2020,2021\nx,1,2\nc,2020,2021\n", {}, {"c": ["x"], "2020": [1], "2021": [2]}),
+        ('a\tb\n"Hi" she said\t1\n', {"quoting": False}, {"a": ['"Hi" she said'], "b": [1]}),
+    ],
+)
+def test_no_row_or_value_is_mistaken(saved, content, options, expected):
+    assert columns_of(read_csv(saved(content), **options)) == expected
+
+
+def test_many_files_share_one_sample_and_one_set_of_columns(saved):
+    paths = [saved(f"a,b\n{1.5 if n == 50 else 1},2\n", f"{n}.csv") for n in range(51)]
+    assert sum(columns_of(read_csv(paths))["a"]) == 51.5
+    with pytest.raises(errors.InvalidArgumentError, match=r"table\.csv' has a column 'c'"):
+        list(read_csv([*paths, saved("a,b,c\n1,2,3\n")]))
+
+
+def test_files_are_matched_by_name_and_columns_chosen(saved, tmp_path):
+    saved(CLEAN, "1.csv"), saved("score;age;town\n4.5;9;Rome\n", "2.csv")
+    x, y = next(iter(read_csv(tmp_path / "*.csv", ["score"], label="AGE", dtypes={"score": nt.float32}).batch(9)))
+    assert (list(x), x["score"].dtype) == (["score"], nt.float32)
+    assert (x["score"].numpy().tolist(), y.numpy().tolist()) == ([1.5, -2.25, 1000, 4.5], [63, 41, 7, 9])
+
+
+@pytest.mark.parametrize("late", ["2.5", "1.250", "many", "007", "0x10", str(2**63)])
+def test_a_late_change_of_type_names_file_line_and_column(saved, small_chunks, threads, late):
+    ds = read_csv(saved("n,m\n" + "1,2\n" * 999 + f"1,{late}\n" + "1,2\n" * 9))
+    with pytest.raises(errors.InvalidArgumentError, match=rf"table\.csv', line 1,001: column 'm' holds '{late}'"):
+        list(ds.batch(100))
+    assert len(ds.ignore_errors().to_pandas()) == 1008
+
+
+def test_digits_and_gaps_are_kept(saved):
+    path = saved(f"\ufeffzip,time,id,big,n,land\n007,1700000000.5,{2**63 - 2},{2**64 - 1},,NA\n12,2,1,1,3,DE\n")
+    expected = {"zip": ["007", "12"], "time": [1700000000.5, 2], "id": [2**63 - 2, 1], "big": [2**64 - 1, 1]}
+    expected |= {"n": [None, 3], "land": ["NA", "DE"]}
+    assert columns_of(read_csv(path)) == expected
+    assert columns_of(make_csv_dataset(path, 2, num_epochs=1, shuffle=False).unbatch()) == expected
+
+
+def test_defaults_follow_the_order_of_select_columns(saved):
+    ds = make_csv_dataset(saved("a,b,c\n,1,\n"), 1, column_defaults=[9, 4], select_columns=["c", "a"], num_epochs=1)
+    assert columns_of(ds.unbatch()) == {"a": [4], "c": [9]}
+
+
+def test_a_bare_dtype_is_required(saved):
+    with pytest.raises(errors.InvalidArgumentError, match=r"line 2.*required"):
+        list(CsvDataset(saved("1,2\n3,\n"), [nt.int32, nt.int32]))
+
+
+def test_a_line_past_the_limit_is_refused(saved, small_chunks, monkeypatch):
+    monkeypatch.setattr(files, "LONGEST_LINE", 1000)
+    with pytest.raises(errors.InvalidArgumentError, match=r"line 2.*longer than 1,000"):
+        list(CsvDataset(saved('a\n"' + "b\n" * 2000), [""]))
+
+
+@given(st.lists(st.lists(st.text('a,"\n é', max_size=5), min_size=2, max_size=2), min_size=1, max_size=60))
+def test_quoted_cells_survive_any_chunking(tmp_path_factory, rows):
+    path = tmp_path_factory.mktemp("quoted") / "table.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "CHUNK_BYTES", 16)
+        assert [[cell.decode() for cell in row] for row in CsvDataset(path, ["", ""]).as_numpy_iterator()] == rows
+
+
+@given(st.text('a,"\n', max_size=30))
+def test_rows_of_mangled_text_end_where_pythons_reader_ends_them(text):
+    lines = io.StringIO(text + "\n", newline="")
+    expected = [lines.tell() for _ in csv.reader(lines)]
+    ends, stray = Dialect.of(",", True, None).row_ends(text.encode() + b"\n")
+    try:
+        list(csv.reader(io.StringIO(text + "\n", newline=""), strict=True))
+    except csv.Error:
+        assert stray
+    else:
+        assert (ends.tolist(), stray) == (expected, False)
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=4))
+def test_a_mangled_file_is_read_or_named(tmp_path_factory, start, length, noise):
+    path = tmp_path_factory.mktemp("mangled") / "table.csv"
+    path.write_bytes(CLEAN.encode()[:start] + noise + CLEAN.encode()[start + length :])
+    try:
+        assert len(list(read_csv(path))) <= 7
+    except errors.InvalidArgumentError as error:
+        assert "table.csv" in str(error)
+
+
+def test_adult_needs_only_its_names_and_its_mark_for_gaps(real_file):
+    path, names = real_file("adult.data"), list("abcdefghijklmno")
+    expected = pd.read_csv(path, names=names, na_values="?", skipinitialspace=True)
+    found = read_csv(path, column_names=names, na_values="?").to_pandas()
+    pd.testing.assert_frame_equal(found.fillna("gap"), expected.fillna("gap"), check_dtype=False)
+
+
+def test_iris_standardised_and_batched(real_file):
+    path, names = real_file("iris_training.csv"), ["a", "b", "c", "d", "species"]
+    ds = read_csv(path, column_names=names, header=True, label="species")
+    ds = ds.map(lambda x, y: (nt.stack(list(x.values())), y))
+    rows = next(iter(ds.batch(1000)))[0]
+    mean, deviation = nt.reduce_mean(rows, 0), nt.math.reduce_std(rows, 0)
+    batches = [x.numpy() for x, _ in ds.map(lambda x, y: ((x - mean) / deviation, y)).batch(32)]
+    table = np.loadtxt(path, delimiter=",", skiprows=1)[:, :4]
+    np.testing.assert_allclose(np.concatenate(batches), (table - table.mean(0)) / table.std(0), atol=1e-12)
+
+
+def test_parquet_folders_structs_lists_and_absent_columns(tmp_path):
+    for year, more in ((2023, {}), (2024, {"note": ["x", None]})):
+        (tmp_path / f"year={year}").mkdir()
+        table = pa.table({"n": [2**60 + 1, None], "at": [{"x": 1.5}, {"x": 2.5}], "tags": [[1, 2], []], **more})
+        pq.write_table(table, tmp_path / f"year={year}" / "part.parquet")
+    ds = read_parquet(tmp_path, ["n", "at.x", "note", "year"])
+    assert len(ds) == 4
+    assert columns_of(ds) == {
+        "n": [2**60 + 1, None] * 2,
+        "at.x": [1.5, 2.5] * 2,
+        "note": [None, None, "x", None],
+        "year": [2023, 2023, 2024, 2024],
+    }
+    assert next(iter(read_parquet(tmp_path, label="tags").batch(4)))[1].to_list() == [[1, 2], []] * 2
+
+
+def test_parquet_folders_keep_leading_zeros(tmp_path):
+    pd.DataFrame({"zip": ["02134", "10115"], "v": [1, 2]}).to_parquet(tmp_path, partition_cols=["zip"])
+    assert columns_of(read_parquet([tmp_path, tmp_path])) == {"v": [1, 2] * 2, "zip": ["02134", "10115"] * 2}
+
+
+def test_parquet_refuses_a_cut_file_and_a_lossy_dtype(saved):
+    content = pd.DataFrame(COLUMNS).to_parquet()
+    with pytest.raises(errors.DataLossError, match=r"cut\.parquet"):
+        read_parquet(saved(content[:-20], "cut.parquet"))
+    with pytest.raises(errors.InvalidArgumentError, match="column 'score'"):
+        list(read_parquet(saved(content, "whole.parquet"), dtypes={"score": nt.int64}))
