@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import chains, files, fitting, pipelines, tables
+from benchmarks import chains, files, fitting, pipelines, queues, tables
 from benchmarks import contestants as run
 from benchmarks.measuring import best_seconds, peak_megabytes, timed
 
@@ -181,7 +181,14 @@ FILES = {
     "jpeg_batches": from_files(1.2, files.write_jpegs, files.resized_jpegs),
 }
 
-WORKLOADS = MAIN | VARIED | FILES
+QUEUES = {
+    f"queue_{job.__name__}": Workload(
+        target, lambda: None, {"numtensor": partial(job, run.numtensor), "TensorFlow": partial(job, run.tensorflow)}
+    )
+    for job, target in [(queues.one_at_a_time, 5), (queues.shuffle_batch, 5), (queues.get_next, 3)]
+}
+
+WORKLOADS = MAIN | VARIED | FILES | QUEUES
 
 
 class Result(NamedTuple):

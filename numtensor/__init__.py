@@ -1,6 +1,7 @@
 """TensorFlow's data preparation without TensorFlow: tensors, datasets and feature columns on Numba kernels."""
 
 from numtensor import (
+    compat,
     config,
     data,
     datasets,
@@ -13,6 +14,7 @@ from numtensor import (
     linalg,
     math,
     nn,
+    queue,
     ragged,
     random,
     sparse,
@@ -20,6 +22,7 @@ from numtensor import (
     text,
     train,
 )
+from numtensor.compat.graphs import Graph, executing_eagerly
 from numtensor.ops.arithmetic import *
 from numtensor.ops.callbacks import *
 from numtensor.ops.casting import *

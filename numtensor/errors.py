@@ -19,7 +19,11 @@ class DTypeError(InvalidArgumentError, TypeError):
 
 
 class OutOfRangeError(OpError):
-    """An iterator was read past its end."""
+    """An iterator or a closed queue was read past its end."""
+
+
+class CancelledError(OpError):
+    """A queue was closed before it took an element."""
 
 
 class NotFoundError(OpError, FileNotFoundError):

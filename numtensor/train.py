@@ -1,8 +1,9 @@
-"""`Example` and its parts, under TensorFlow's names."""
+"""`Coordinator`, and `Example` with its parts, under TensorFlow's names."""
 
 from typing import Any
 
 from numtensor.codecs import messages
+from numtensor.queue.coordinator import Coordinator
 
 
 def __getattr__(name: str) -> Any:

@@ -124,8 +124,8 @@ def find_layout(
         return Layout(delimiter, skipped + first.start - 1, list(names or ()), None)
     if len(under := _numbers_on_top(rows[1:], gaps) if len(rows) > 5 else []) > 1 and not any(under):
         raise InvalidArgumentError(
-            f"line {skipped + rows[1].end}, {delimiter.join(rows[1].cells)[:60]!r}, has no numbers where the rows below "
-            f"do. If it holds units, pass skip_rows={skipped + rows[1].end} and column_names; if gaps, pass na_values."
+            f"line {skipped + rows[1].end}, {delimiter.join(rows[1].cells)[:60]!r}, has no numbers where the rows "
+            f"below do. For units, pass skip_rows={skipped + rows[1].end} and column_names; for gaps, na_values."
         )
     if names is None and "\ufffd" in "".join(cells):
         raise InvalidArgumentError("its header is not UTF-8. Pass the file's encoding, such as encoding='cp1252'.")

@@ -30,6 +30,7 @@ from numtensor.data import (
 from numtensor.data.blocks import Block
 from numtensor.data.collating import Collator, PaddingCollator, RaggedCollator
 from numtensor.data.epochs import Chance
+from numtensor.data.graph_mode import DatasetType, InGraphs
 from numtensor.data.indexed import Table
 from numtensor.data.iterator import Iterator, element_spec, tensors, whole_pass
 from numtensor.data.node import Node, Signature
@@ -53,7 +54,7 @@ _CODECS = {None: None, "": None, "NONE": None, "GZIP": "zstd", "SNAPPY": "lz4"}
 _USUAL_CYCLE_LENGTH = 4  # TensorFlow's is the number of cores, which would make the order depend on the machine.
 
 
-class Dataset:
+class Dataset(InGraphs, metaclass=DatasetType):
     """A lazy sequence of elements, each a tensor or a structure of them. Start with a `from_` method or `range`.
 
     Each method returns a new dataset. `name`, `num_parallel_calls` and `deterministic` are accepted as hints: the order

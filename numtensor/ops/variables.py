@@ -12,6 +12,7 @@ from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.op import OPS, Effect, Op, apply, run
 from numtensor.tensor.operators import operator
 from numtensor.tensor.placement import moved, working_on
+from numtensor.tensor.recording import open_graph
 from numtensor.tensor.storage import Array, Dense, gpu_of, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
@@ -52,6 +53,9 @@ def _assign_rows(values: Dense, indices: Dense, variable: Variable, rule: str) -
 
 
 _ASSIGN = Op("assign", _assign, lambda *_, **__: Abstract.of(NOTHING), effect=Effect.WRITES)
+_READ_AFTER = Op(
+    "read_after", lambda _, variable: variable._data, lambda _, variable: READ.infer(variable), effect=Effect.READS
+)
 _ASSIGN_ROWS = Op("assign_rows", _assign_rows, _ASSIGN.infer, effect=Effect.WRITES)
 
 
@@ -60,7 +64,8 @@ def assign(variable: Variable, value: Any, rule: str | None) -> Variable:
     """Replace the variable's value, or with a `rule` combine the two."""
     if isinstance(value, IndexedSlices) and rule is not None:
         values, indices = operand(value.values, variable.dtype), integers("indices", value.indices)
-        apply(_ASSIGN_ROWS, values, indices, variable=variable, rule=rule)
+        done = apply(_ASSIGN_ROWS, values, indices, variable=variable, rule=rule)
     else:
-        apply(_ASSIGN, operand(borrowed(value, variable.dtype)), variable=variable, rule=rule)
-    return variable
+        done = apply(_ASSIGN, operand(borrowed(value, variable.dtype)), variable=variable, rule=rule)
+    # A graph runs only what a fetch depends on.
+    return variable if open_graph() is None else apply(_READ_AFTER, done, variable=variable)

@@ -32,6 +32,11 @@ def replaced(**changes: Any) -> Iterator[None]:
         vars(current).update(before)
 
 
+def open_graph() -> Any:
+    """The TensorFlow 1 graph that records this thread's ops, if any."""
+    return current.tracer if recorders and current.tracer is not None and current.tracer.is_graph else None
+
+
 def refuse_tracing(reason: str) -> None:
     """Call before doing something that a trace would freeze. Outside a trace, it does nothing."""
     if recorders and current.tracer is not None:

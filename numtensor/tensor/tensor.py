@@ -79,6 +79,17 @@ class TensorLike(Stored, Operators):
             return array[()]
         return array if isinstance(self._data, Strings) or gpu_of(self._data) else copy_of(array)
 
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """`numpy()`. A tensor of a graph is first run in `session`, or in the default one."""
+        if isinstance(self._data, Symbol) and self._data.trace.is_graph:
+            return self._data.trace.evaluated(self, feed_dict, session)
+        return Tensor(self._data).numpy()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        if isinstance(self._data, Symbol) and self._data.trace.is_graph:  # For a feed_dict.
+            return id(self)
+        raise TypeError("A tensor is unhashable. As a key, use its value: int(tensor) or tensor.numpy().")
+
     def _on_host(self) -> Array:
         data = self._concrete()
         return data if type(data) is np.ndarray else to_array(moved(data, None))

@@ -13,7 +13,7 @@ from numtensor.kernels.memory import copy_of
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.operators import registered
 from numtensor.tensor.placement import in_scope, moved
-from numtensor.tensor.recording import refuse_tracing
+from numtensor.tensor.recording import open_graph, refuse_tracing
 from numtensor.tensor.storage import Array, Dense, gpu_of, map_arrays, read_only
 from numtensor.tensor.tensor import Tensor, TensorLike
 
@@ -29,14 +29,16 @@ class Variable(TensorLike):
     Gradient tapes watch it if it is `trainable`, and traced functions read it anew on each call.
     """
 
-    __slots__ = ("__weakref__", "_memory", "_mirrors", "name", "trainable")
+    __slots__ = ("__weakref__", "_memory", "_mirrors", "initializer", "name", "trainable")
+    initializer: Any  # In a graph, the operation that gives it its initial value anew.
 
     def __init__(
         self, initial_value: Any, trainable: bool | None = None, *, name: str | None = None, dtype: Any = None
     ) -> None:
-        refuse_tracing(MAKES_A_VARIABLE)
+        if (graph := open_graph()) is None:
+            refuse_tracing(MAKES_A_VARIABLE)
         value = convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
-        self._keep(in_scope(value._concrete()))
+        self._keep(in_scope(value._concrete() if graph is None else graph.adopted(self, value)))
         self.name = f"{name or 'Variable'}:0"
         self.trainable = trainable is None or bool(trainable)
 

@@ -27,8 +27,10 @@ class UntraceableError(OpError):
     """The function has to run on real values. The message completes "it ..."."""
 
 
-class _Path:
+class Recorder:
     """The recorder for one call. Conditions get the `planned` answers, and after those True."""
+
+    is_graph = False  # See `compat.graphs`.
 
     def __init__(self, planned: list[bool]) -> None:
         self.planned = planned
@@ -108,7 +110,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Abstract], source: Any,
 
     Any failure is an `UntraceableError`. If it is the function's own, running it on real values will show it.
     """
-    paths: list[_Path] = []
+    paths: list[Recorder] = []
 
     def explore(planned: list[bool]) -> Any:
         """A path, or for its next condition a pair of what True and False lead to."""
@@ -132,8 +134,8 @@ def trace(function: Callable[..., Any], inputs: Sequence[Abstract], source: Any,
     return Trace(optimized(graph), structure, outputs, graph)
 
 
-def _run(function: Callable[..., Any], inputs: Sequence[Abstract], planned: list[bool], lists: bool) -> _Path:
-    path = _Path(planned)
+def _run(function: Callable[..., Any], inputs: Sequence[Abstract], planned: list[bool], lists: bool) -> Recorder:
+    path = Recorder(planned)
     try:
         with recording.replaced(tracer=path, tapes=(), scope=None):
             structure, leaves = flatten(function([wrap(path.symbol(kind)) for kind in inputs]), lists)
@@ -155,7 +157,7 @@ def _run(function: Callable[..., Any], inputs: Sequence[Abstract], planned: list
     return path
 
 
-def _settle_outputs(paths: list[_Path]) -> tuple[Structure, list[Abstract]]:
+def _settle_outputs(paths: list[Recorder]) -> tuple[Structure, list[Abstract]]:
     """Give all paths' outputs one structure and one set of dtypes, and make their slots the paths' outcomes."""
     ended = [path for path in paths if not isinstance(path.outcome, Exception)]
     if not ended:
@@ -189,9 +191,9 @@ def common_kind(kinds: Sequence[Abstract]) -> Abstract:
     return common
 
 
-def _graph(tree: Any, parent: _Path | None, first_node: int, first_slot: int) -> Graph:
+def _graph(tree: Any, parent: Recorder | None, first_node: int, first_slot: int) -> Graph:
     """The part of the tree's first path from the parent's condition to the next one, or to its end."""
-    path = tree if isinstance(tree, _Path) else tree[0]
+    path = tree if isinstance(tree, Recorder) else tree[0]
     if parent is not None and [node[:2] for node in path.nodes[:first_node]] != [
         node[:2] for node in parent.nodes[:first_node]
     ]:

@@ -1,0 +1,5 @@
+"""The interfaces of earlier versions of TensorFlow."""
+
+from numtensor.compat import v1
+
+__all__ = ["v1"]
