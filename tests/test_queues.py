@@ -181,3 +181,51 @@ def test_misuse_of_a_graph_names_the_way_out():
             x.numpy()
     with pytest.raises(errors.FailedPreconditionError, match="disable_eager_execution"):
         tf.placeholder(tf.int32)
+
+
+def test_a_feeder_thread_reaches_the_sessions_queue():
+    with tf.Graph().as_default(), tf.Session() as sess:
+        queue = FIFOQueue(9, nt.int32, [[]])
+        nt.train.Coordinator().join([started(lambda: [sess.run(queue.enqueue(n)) for n in (1, 2)]) for _ in range(3)])
+        assert sorted(sess.run(queue.dequeue_many(6))) == [1, 1, 1, 2, 2, 2]
+        ahead = tf.data.Dataset.range(3).map(lambda _: queue.size()).prefetch(1)
+        with pytest.raises(errors.FailedPreconditionError, match="only Session"):
+            sess.run(ahead.make_one_shot_iterator().get_next())
+
+
+def test_placeholders_without_shapes():
+    with tf.Graph().as_default(), tf.Session() as sess:
+        x, value = tf.placeholder(tf.float32), np.array([[1.0, 2.0], [3.0, 4.0]])
+        whole = tf.data.Dataset.from_tensors(x).make_initializable_iterator()
+        fetches = (
+            nt.reduce_sum(tf.square(x - 1)),
+            tf.matmul(x, x),
+            tf.concat([x, x], 1),
+            tf.rank(x),
+            tf.reduce_mean(x, 0),
+        )
+        expected = 14, value @ value, np.hstack([value, value]), 2, [2, 3]
+        np.testing.assert_equal(sess.run(fetches, {x: value}), expected)
+        whole.initializer.run({x: value})
+        assert tf.reduce_sum(whole.get_next()).eval() == 10
+
+
+def test_fed_datasets_have_the_shapes_and_values_of_the_run():
+    with tf.Graph().as_default(), tf.Session() as sess:
+        rows, index, labels = tf.placeholder(tf.int32, [None, None]), tf.placeholder(tf.int64, []), tf.Variable([1, 2])
+        ds = tf.data.Dataset.from_tensor_slices((rows, labels)).map(lambda row, label: (row[2:], label)).shard(2, index)
+        iterator = ds.make_initializable_iterator()
+        sess.run(labels.assign([7, 8]))
+        sess.run(iterator.initializer, {rows: np.ones((2, 9), int), index: 1})
+        row, label = iterator.get_next()
+        assert sess.run([tf.size(row), label]) == [7, 8]
+
+
+def test_functions_keep_their_effects_and_sparse_tensors_are_fetched(capsys):
+    with tf.Graph().as_default(), tf.Session() as sess:
+        count, x = tf.Variable(0), tf.placeholder(tf.int32, [None])
+        seven = tf.function(lambda: (count.assign_add(1), tf.constant(7))[1])()
+        assert [seven.eval(), seven.eval(), count.eval()] == [7, 7, 2]
+        sparse = tf.sparse.from_dense(x)
+        found, dense, _ = sess.run([sparse, tf.sparse.to_dense(sparse), tf.print(x)], {x: [0, 5]})
+        assert (found.values.tolist(), dense.tolist(), capsys.readouterr().out) == ([5], [0, 5], "[0 5]\n")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
@@ -112,7 +113,7 @@ def chunks(path: str, read: Callable[[int], bytes], whole: Callable[[bytes], int
         data = rest + more
         if end := whole(data):
             yield (chunk := data[:end]), line
-            line += chunk.count(b"\n")
+            line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))  # Quicker than `bytes.count`.
         if len(rest := data[end:]) > LONGEST_LINE:
             raise InvalidArgumentError(
                 f"{path!r}, line {line:,}: the line, or a quoted field, is longer than {LONGEST_LINE:,} bytes."

@@ -9,14 +9,15 @@ from numtensor.errors import FailedPreconditionError, InvalidArgumentError
 from numtensor.tensor import nest, recording
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.op import Effect, Op, apply
+from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current
 from numtensor.tensor.spec import TensorSpec
-from numtensor.tensor.symbol import Symbol
+from numtensor.tensor.symbol import Abstract, Symbol
 from numtensor.tensor.tensor import Tensor
 from numtensor.tensor.variable import Variable
 from numtensor.tracing import graph
 from numtensor.tracing.stateful import Operation, act, results_of
-from numtensor.tracing.tracer import Recorder
+from numtensor.tracing.tracer import Recorder, as_result
 
 
 def _unfed(spec: TensorSpec) -> NoReturn:
@@ -42,12 +43,28 @@ class Graph(Recorder):
         super().__init__([])
         self.variables: list[Variable] = []
         self.queue_runners: list[Any] = []
+        self._lock = threading.RLock()
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Graph"]:
         """Record this thread's ops in the graph, within a `with` block."""
         with recording.replaced(tracer=self):
             yield self
+
+    def record(self, op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        with self._lock:
+            return super().record(op, inputs, attributes)
+
+    def with_its_effects(self, call: Callable[[], Any]) -> Any:
+        """What `call` returns, such that fetching any of it also runs the writes that it recorded."""
+        with self._lock:
+            start, (structure, leaves) = len(self.nodes), nest.flatten(call(), lists=True)
+            slots = [node.slot for node in self.nodes[start:] if node.op.effect is Effect.WRITES]
+        writes = [wrap(Symbol(self.kinds[slot], self, slot)) for slot in slots]
+        if not leaves:
+            return group(writes)
+        results = [leaf if isinstance(leaf, Operation) else as_result(leaf) for leaf in leaves]
+        return structure.build(_after(result, writes) if writes else result for result in results)
 
     def slot_of(self, data: Any) -> int:
         if isinstance(data, Symbol) and data.trace is not self:
@@ -61,8 +78,8 @@ class Graph(Recorder):
 
     def refuse(self, reason: str) -> NoReturn:
         raise FailedPreconditionError(
-            f"This code {reason}, but a graph's tensors have values only in Session.run. Fetch them there, choose with "
-            "where, and read a dataset through make_one_shot_iterator."
+            f"This code {reason}, but a graph's tensors have values only in Session.run. Make ops within "
+            "graph.as_default() and outside map functions, choose with where, and read a dataset through an iterator."
         )
 
     def part_for(self, wanted: Sequence[int], fed: Sequence[int] = ()) -> graph.Graph:
@@ -82,10 +99,15 @@ class Graph(Recorder):
 
     def adopted(self, variable: Variable, value: Tensor) -> Any:
         """Give a new variable its initializer, and return the storage that it starts with."""
+        part = self.part_for([self.slot_of(value._data)])
+        if part.effect is Effect.WRITES:
+            raise InvalidArgumentError(
+                "A variable cannot start from a queue, an iterator or an assignment. Use assign."
+            )
         variable.initializer = act(variable._replace, value)
         self.variables.append(variable)
         with recording.replaced(tracer=None):
-            return graph.execute(self.part_for([self.slot_of(value._data)]), [])[0]
+            return graph.execute(part, [])[0]
 
     def dataset(self, make: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from numtensor.compat import iterators
@@ -96,6 +118,12 @@ class Graph(Recorder):
         from numtensor.compat import iterators
 
         return (iterators.make_one_shot_iterator if one_shot else iterators.make_initializable_iterator)(dataset)
+
+
+def _after(result: Any, writes: list[Any]) -> Any:
+    if isinstance(result, Operation):
+        return group(result, writes)
+    return results_of(lambda *data: data[:1], [Abstract.of(result._data)], result, *writes)[0]
 
 
 def get_default_graph() -> Graph:

@@ -8,6 +8,7 @@ from typing import Any
 
 from numtensor import ops
 from numtensor.compat.graphs import get_default_graph
+from numtensor.compat.unknown_ranks import stand_in
 from numtensor.data import Dataset
 from numtensor.data.graph_mode import MAKE_DATASETS, Described, InGraphs
 from numtensor.errors import FailedPreconditionError, InvalidArgumentError, OpError
@@ -17,6 +18,7 @@ from numtensor.tensor.ragged import wrap
 from numtensor.tensor.spec import TensorSpec, spec_of
 from numtensor.tensor.symbol import Abstract, Symbol
 from numtensor.tensor.tensor import Tensor
+from numtensor.tensor.variable import Variable
 from numtensor.tracing.stateful import act, results_of, running
 from numtensor.tracing.tracer import common_kind
 
@@ -25,7 +27,7 @@ _HANDLES = itertools.count()
 
 
 def _is_traced(leaf: Any) -> bool:
-    return type(leaf) is Pending or isinstance(getattr(leaf, "_data", None), Symbol)
+    return type(leaf) is Pending or isinstance(leaf, Variable) or isinstance(getattr(leaf, "_data", None), Symbol)
 
 
 def _traced_in(value: Any) -> list[Any]:
@@ -34,21 +36,41 @@ def _traced_in(value: Any) -> list[Any]:
     return [value] if _is_traced(value) else []
 
 
+def _row_counts(leaf: Any) -> set[Any]:
+    """Slices beside `leaf` must be as long as it."""
+    if type(leaf) is Pending:
+        return leaf.row_counts
+    return {len(leaf)} if type(leaf) is list else {*(getattr(getattr(leaf, "_data", leaf), "shape", None) or ())[:1]}
+
+
 class Pending(InGraphs):
     """A dataset that depends on tensors of a graph. An iterator's initializer makes it, from their values."""
 
     def __init__(self, make: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._make, self._arguments = make, (args, kwargs)
         self.inputs = [own for leaf in _traced_in(self._arguments) for own in getattr(leaf, "inputs", [leaf])]
-        # Two stand-ins show which sizes depend on the values.
-        try:
-            signatures = [self.made([_stand_in(tensor, n) for tensor in self.inputs])._plan.signature for n in (1, 2)]
-        except OpError as error:
+        leaves = nest.flatten(self._arguments)[1]
+        self.row_counts: set[int | None] = {None, *(count for leaf in leaves for count in _row_counts(leaf))}
+        self.element_spec = self._likely_spec()
+
+    def _likely_spec(self) -> Any:
+        """What holds for several stand-ins of the inputs. An iterator checks it against the real dataset."""
+        signatures, failure = [], None
+        ranks = [0, 1] if any(tensor._data.shape is None for tensor in self.inputs) else [0]
+        for (size, value), rank, rows in itertools.product([(4, 1), (12, 2), (24, 0)], ranks, self.row_counts):
+            try:
+                with recording.replaced(tracer=None):
+                    signatures.append(
+                        self.made([stand_in(own, size, value, rank, rows) for own in self.inputs])._plan.signature
+                    )
+            except OpError as error:
+                failure = error
+        if not signatures:
             raise InvalidArgumentError(
-                f"A dataset cannot be made of {self.inputs}; give each a shape. {error}"
-            ) from None
+                f"A dataset needs more of the shapes of {self.inputs}. With stand-ins: {failure}"
+            )
         kinds = map(common_kind, zip(*[signature.kinds for signature in signatures], strict=True))
-        self.element_spec = signatures[0].structure.build(map(spec_of, kinds))
+        return signatures[0].structure.build(map(spec_of, kinds))
 
     def made(self, values: Sequence[Any]) -> Dataset:
         known = {id(tensor): value for tensor, value in zip(self.inputs, values, strict=True)}
@@ -70,12 +92,6 @@ class Pending(InGraphs):
         if name not in MAKE_DATASETS:
             raise AttributeError(f"A dataset that depends on a graph's tensors has no {name!r}.")
         return lambda *args, **kwargs: Pending(getattr(Dataset, name), (self, *args), kwargs)
-
-
-def _stand_in(tensor: Tensor, n: int) -> Tensor:
-    shape = [n if size is None else size for size in tensor._data.shape or ()]
-    with recording.replaced(tracer=None):
-        return ops.fill(shape, "") if tensor.dtype is dtypes.string else ops.cast(ops.fill(shape, n), tensor.dtype)
 
 
 def made_or_pending(make: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -116,9 +132,11 @@ class Iterator(Described):
         self._check(dataset.element_spec)
 
         def start(*values: Any) -> None:
-            _states()[self] = iter(dataset.made(list(map(wrap, values))) if values else dataset)
+            made = dataset.made(list(map(wrap, values))) if values else dataset
+            self._check(made.element_spec)
+            _states()[self] = iter(made)
 
-        return act(start, *getattr(dataset, "inputs", ()))
+        return act(start, *map(ops.identity, getattr(dataset, "inputs", ())))
 
     def _pass(self) -> Any:
         states = _states()

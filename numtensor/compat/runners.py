@@ -20,6 +20,7 @@ from numtensor.queue.coordinator import Coordinator
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Stored
 from numtensor.tracing import columns
 from numtensor.tracing.stateful import results_of, state_of
 
@@ -124,8 +125,10 @@ def string_input_producer(
 def _batches(
     make_queue: Callable[..., QueueBase], tensors: Any, size: Any, threads: int, many: bool, shapes: Any, short: bool
 ) -> Any:
+    if isinstance(tensors, Stored | np.ndarray):
+        raise InvalidArgumentError(f"Batches are made of a list or dict of tensors; got {tensors!r}. Write [tensor].")
     names = sorted(tensors) if isinstance(tensors, Mapping) else None
-    parts = list(map(operand, tensors if names is None else map(tensors.get, names)))
+    parts = list(map(operand, tensors if names is None else [tensors[name] for name in names]))
     queue = make_queue(
         dtypes=[part.dtype for part in parts],
         shapes=[part.shape[1:] if many else part.shape for part in parts] if shapes is None else shapes,

@@ -1,5 +1,6 @@
 """Running parts of a graph."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -14,15 +15,20 @@ from numtensor.tensor import nest
 from numtensor.tensor.convert import convert_to_tensor
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current
+from numtensor.tensor.sparse import SparseTensor
 from numtensor.tensor.spec import conformed, spec_of
 from numtensor.tensor.symbol import Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 from numtensor.tracing.graph import execute
 from numtensor.tracing.stateful import Operation, running
 
+SparseTensorValue = collections.namedtuple("SparseTensorValue", ["indices", "values", "dense_shape"])
+
 
 def _fetched(data: Any) -> Any:
     tensor = wrap(data)
+    if type(tensor) is SparseTensor:
+        return SparseTensorValue(tensor.indices.numpy(), tensor.values.numpy(), tensor.dense_shape.numpy())
     return tensor.numpy() if type(tensor) is Tensor else tensor
 
 
@@ -38,8 +44,11 @@ class Session:
     def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
         """NumPy values in place of the tensors in `fetches`, and None in place of its operations.
 
+        A sparse tensor gives a `SparseTensorValue`, and a ragged one a `RaggedTensor`.
         Each op that they need runs once, in the order in which the ops were made.
         """
+        if fetches is None:
+            raise DTypeError("Cannot fetch None. An op gives that on a thread where its graph is not the default.")
         structure, leaves = nest.flatten(fetches, lists=True)
         symbols = [self._storage(leaf) for leaf in leaves]
         slots = tuple([data.slot for data in symbols if type(data) is Symbol])
@@ -97,7 +106,7 @@ class Session:
             defaults.session = before
 
     def close(self) -> None:
-        """Refuse further runs, and end those that wait for its queues."""
+        """Refuse further runs, and end those that wait for its own queues. Shared queues stay open."""
         self.closed = True
         states, self._states = list(self._states.values()), {}
         for state in states:

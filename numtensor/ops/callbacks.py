@@ -11,7 +11,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.nest import flatten
 from numtensor.tensor.op import Devices, Effect, Op, apply
 from numtensor.tensor.ragged import RaggedTensor, wrap
-from numtensor.tensor.recording import current, refuse_tracing
+from numtensor.tensor.recording import current, open_graph, refuse_tracing
 from numtensor.tensor.spec import RaggedTensorSpec, Spec, TensorSpec, conformed
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored
@@ -96,15 +96,18 @@ def numpy_function(
     return _call(func, inp, Tout, numpy=True)
 
 
-def print(*inputs: Any, output_stream: Any = None, sep: str = " ", end: str = "\n", name: str | None = None) -> None:
-    """Print values, and those of tensors, each time a traced function runs."""
+def print(*inputs: Any, output_stream: Any = None, sep: str = " ", end: str = "\n", name: str | None = None) -> Any:
+    """Print values, and those of tensors, each time a traced function runs. A graph gets an operation to run."""
 
     def show(*values: Any) -> None:
         given = iter(values)
         shown = [next(given) if isinstance(value, Stored) else value for value in inputs]
         builtins.print(*map(format, shown), sep=sep, end=end, file=output_stream)
 
-    py_function(show, [value for value in inputs if isinstance(value, Stored)], [])
+    def call() -> None:
+        py_function(show, [value for value in inputs if isinstance(value, Stored)], [])
+
+    return call() if (graph := open_graph()) is None else graph.with_its_effects(call)
 
 
 def map_fn(fn: Callable[[Any], Any], elems: Any, *, fn_output_signature: Any = None, name: str | None = None) -> Any:

@@ -125,6 +125,8 @@ REDUCE: Op = Op(
 def _reducer(how: str, meaning: str) -> Callable[..., Any]:
     def function(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
         x = borrowed(input_tensor)
+        if x._data.shape is None and axis is None and not keepdims:
+            x = reshape(x, [-1])
         axes = axes_argument(axis, x.ndim)
         if type(x) is RaggedTensor:
             return ops.ragged.reduce(how, x, axes, keepdims)

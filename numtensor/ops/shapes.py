@@ -57,7 +57,7 @@ SIZE = Op(
 def sizes(x: Tensor) -> Shape:
     """The size of each axis: an int, or a traced tensor where only a run will tell."""
     static = x._data.shape
-    if None not in static:
+    if not x.ndim or None not in static:
         return static
     return tuple(apply(SIZE, x, axis=axis) if size is None else size for axis, size in enumerate(static))
 

@@ -14,7 +14,9 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.placement import follows_inputs
+from numtensor.tensor.recording import open_graph
 from numtensor.tensor.sparse import SparseTensor
+from numtensor.tensor.spec import TensorSpec
 from numtensor.tensor.storage import Dense, Sparse, gpu_of, map_arrays, read_only, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
@@ -110,11 +112,21 @@ def to_dense(
     sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None
 ) -> Tensor:
     """The entries, with `default_value` or zero elsewhere. With `validate_indices`, a repeated index is an error."""
-    shape = _sizes(sp_input)
-    if validate_indices and ops.reduce_any((places := ops.sort(_positions(sp_input)))[1:] == places[:-1]):
-        raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
+    shape, indices = _sizes(sp_input), sp_input.indices
+    if validate_indices:
+        repeats = ops.reduce_any((places := ops.sort(_positions(sp_input)))[1:] == places[:-1])
+        if open_graph() is None:
+            _distinct(indices, repeats)
+        else:  # A graph has no conditions.
+            (indices,) = ops.py_function(_distinct, [indices, repeats], [TensorSpec.from_tensor(indices)])
     filler = ops.zeros((), sp_input.dtype) if default_value is None else operand(default_value, sp_input.dtype)
-    return ops.tensor_scatter_nd_update(ops.fill(shape, filler), sp_input.indices, sp_input.values)
+    return ops.tensor_scatter_nd_update(ops.fill(shape, filler), indices, sp_input.values)
+
+
+def _distinct(indices: Tensor, repeats: Tensor) -> Tensor:
+    if repeats:
+        raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
+    return indices
 
 
 @follows_inputs

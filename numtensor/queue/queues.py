@@ -1,17 +1,19 @@
 """The queue classes, which check elements and turn them into entries of a buffer."""
 
+import functools
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from numtensor import ops
 from numtensor.data.epochs import Chance
-from numtensor.errors import InvalidArgumentError
+from numtensor.errors import FailedPreconditionError, InvalidArgumentError
 from numtensor.ops.arguments import operand
 from numtensor.queue.buffer import Buffer, element_of, stacked
+from numtensor.tensor import recording
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.dtypes import as_dtype, string
 from numtensor.tensor.shape import TensorShape
@@ -19,9 +21,24 @@ from numtensor.tensor.spec import TensorSpec
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 from numtensor.tracing import columns
-from numtensor.tracing.stateful import act, results_of, state_of
+from numtensor.tracing.stateful import act, results_of, running, state_of
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _SHARED: dict[str, tuple[Any, Buffer]] = {}
+
+
+def _in_its_graph(method: Method) -> Method:
+    """Feeder threads make ops of a graph's queue too, although that graph is not their default."""
+
+    @functools.wraps(method)
+    def call(queue: "QueueBase", *args: Any, **kwargs: Any) -> Any:
+        if queue._graph is None or recording.current.tracer is not None or running.states is not None:
+            return method(queue, *args, **kwargs)
+        with queue._graph.as_default():
+            return method(queue, *args, **kwargs)
+
+    return cast(Method, call)
 
 
 class QueueBase:
@@ -59,6 +76,7 @@ class QueueBase:
         self._kinds = [
             TensorSpec(shape, dtype).abstract() for shape, dtype in zip(self.shapes, self.dtypes, strict=True)
         ]
+        self._graph = recording.open_graph()
         self._states: dict[Any, Buffer] = {}
         self._shared = self._shared_as(shared_name) if shared_name else None
 
@@ -73,6 +91,8 @@ class QueueBase:
         return buffer
 
     def _buffer(self) -> Buffer:
+        if self._graph is not None and running.states is None and self._shared is None:
+            raise FailedPreconditionError(f"The queue {self.name!r} is of a graph, so only Session.run can reach it.")
         return self._shared or state_of(self, self._new_buffer, self._states)
 
     def _components(self, values: Any) -> list[Tensor]:
@@ -137,34 +157,42 @@ class QueueBase:
         kinds = [Abstract((size, *kind.shape), kind.dtype) for kind in self._kinds]
         return self._element(results_of(take, kinds, operand(n)))
 
+    @_in_its_graph
     def enqueue(self, vals: Any, name: str | None = None) -> Any:
         """Add one element. A list holds its components. After `close` this raises `errors.CancelledError`."""
         return act(self._put, *self._components(vals))
 
+    @_in_its_graph
     def enqueue_many(self, vals: Any, name: str | None = None) -> Any:
         """Add an element for each row of the components. There may be more of them than the capacity."""
         return act(self._put_many, *self._components(vals))
 
+    @_in_its_graph
     def dequeue(self, name: str | None = None) -> Any:
         """Take one element. Once the queue is closed and empty, this raises `errors.OutOfRangeError`."""
         return self._element(results_of(self._take, self._kinds))
 
+    @_in_its_graph
     def dequeue_many(self, n: Any, name: str | None = None) -> Any:
         """Take `n` elements, stacked. If a closed queue has fewer, they stay, and this raises `OutOfRangeError`."""
         return self._dequeue_several(n, fewer_at_end=False)
 
+    @_in_its_graph
     def dequeue_up_to(self, n: Any, name: str | None = None) -> Any:
         """Like `dequeue_many`, but the last batch of a closed queue may be short."""
         return self._dequeue_several(n, fewer_at_end=True)
 
+    @_in_its_graph
     def size(self, name: str | None = None) -> Tensor:
         """How many elements it holds."""
         return results_of(lambda: [np.array(len(self._buffer().entries), np.int32)], [Abstract((), np.int32)])[0]
 
+    @_in_its_graph
     def is_closed(self, name: str | None = None) -> Tensor:
         """Whether `close` was called."""
         return results_of(lambda: [np.array(self._buffer().closed)], [Abstract((), bool)])[0]
 
+    @_in_its_graph
     def close(self, cancel_pending_enqueues: bool = False, name: str | None = None) -> Any:
         """Take no more elements. Enqueues that are waiting still finish, unless they are cancelled."""
         return act(lambda: self._buffer().close(cancel_pending_enqueues))

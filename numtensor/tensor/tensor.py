@@ -41,6 +41,10 @@ class Stored:
     @property
     def ndim(self) -> int:
         """The number of axes."""
+        if self._data.shape is None:
+            raise DTypeError(
+                "This op needs the tensor's rank. Give its placeholder or queue a shape, or use set_shape."
+            )
         return len(self._data.shape)
 
     @property
@@ -88,7 +92,9 @@ class TensorLike(Stored, Operators):
     def __hash__(self) -> int:  # type: ignore[override]
         if isinstance(self._data, Symbol) and self._data.trace.is_graph:  # For a feed_dict.
             return id(self)
-        raise TypeError("A tensor is unhashable. As a key, use its value: int(tensor) or tensor.numpy().")
+        raise TypeError(
+            "A tensor with values is unhashable. As a key, use int(tensor); to feed it, use placeholder_with_default."
+        )
 
     def _on_host(self) -> Array:
         data = self._concrete()

@@ -19,7 +19,7 @@ from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.nest import Structure, flatten
 from numtensor.tensor.placement import following
 from numtensor.tensor.ragged import RaggedTensor, wrap
-from numtensor.tensor.recording import current, recorders
+from numtensor.tensor.recording import current, open_graph, recorders
 from numtensor.tensor.sparse import SparseTensor
 from numtensor.tensor.spec import conformed
 from numtensor.tensor.storage import map_arrays
@@ -71,8 +71,11 @@ class Function:
         if traced is None:
             args, kwargs = structure.build(leaves if eager else [_argument(leaf, copy=True) for leaf in given])
             tensors = [leaf._data for leaf in leaves if type(leaf) in _TENSORS] if OPENED and not current.tracer else []
+            call = functools.partial(self.python_function, *args, **kwargs)
+            if (graph := open_graph()) is not None:
+                return graph.with_its_effects(call)
             with following("The function", tensors):
-                structure, results = flatten(self.python_function(*args, **kwargs), lists=True)
+                structure, results = flatten(call(), lists=True)
             return structure.build(map(_eager_result, results))
         outputs = execute(traced.graph, [leaf._data for leaf in leaves if type(leaf) in _TENSORS])
         for array in given:

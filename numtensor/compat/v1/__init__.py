@@ -1,5 +1,6 @@
 """TensorFlow 1's names. `import numtensor.compat.v1 as tf` also has every name of `numtensor`."""
 
+import inspect
 import operator
 from typing import Any
 
@@ -18,7 +19,8 @@ from numtensor.compat.graphs import (
     variables_initializer,
 )
 from numtensor.compat.readers import TextLineReader
-from numtensor.compat.sessions import InteractiveSession, Session, get_default_session
+from numtensor.compat.sessions import InteractiveSession, Session, SparseTensorValue, get_default_session
+from numtensor.compat.unknown_ranks import at_any_rank
 from numtensor.compat.v1 import data, train
 from numtensor.queue import FIFOQueue, PaddingFIFOQueue, QueueBase, RandomShuffleQueue
 from numtensor.tracing.stateful import Operation
@@ -26,6 +28,7 @@ from numtensor.tracing.stateful import Operation
 disable_v2_behavior = disable_eager_execution
 initialize_all_variables = global_variables_initializer
 no_op = group
+tables_initializer = local_variables_initializer
 
 _RENAMED = {
     "assign": "Variable.assign",
@@ -39,6 +42,7 @@ _RENAMED = {
     "string_join": "strings.join",
     "string_to_hash_bucket_fast": "strings.to_hash_bucket_fast",
     "string_to_number": "strings.to_number",
+    "sparse_tensor_to_dense": "sparse.to_dense",
     "truncated_normal": "random.truncated_normal",
 }
 
@@ -48,5 +52,6 @@ def __getattr__(name: str) -> Any:
         return operator.attrgetter(_RENAMED[name])(numtensor)
     for module in () if name.startswith("_") else (numtensor, numtensor.io, numtensor.math):
         if hasattr(module, name):
-            return getattr(module, name)
+            found = getattr(module, name)
+            return at_any_rank(found) if inspect.isfunction(found) else found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

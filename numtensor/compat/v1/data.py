@@ -9,7 +9,10 @@ from numtensor.compat.iterators import (
 )
 from numtensor.data import (
     AUTOTUNE,
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
     Dataset,
+    DatasetSpec,
     FixedLengthRecordDataset,
     TextLineDataset,
     TFRecordDataset,
