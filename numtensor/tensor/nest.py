@@ -57,6 +57,8 @@ class Structure(NamedTuple):
         else:
             found = flatten(value)[0] if isinstance(value, tuple | Mapping) else f"a {type(value).__name__}"
             raise InvalidArgumentError(f"Expected the structure {self}; got {found}.")
+        if self.children.count(LEAF) == len(items):
+            return list(items)
         return [leaf for child, item in zip(self.children, items, strict=True) for leaf in child.leaves(item)]
 
     def around(self, inner: Iterable["Structure"]) -> "Structure":
