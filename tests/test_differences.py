@@ -238,3 +238,9 @@ def test_nan_sorts_last():
 def test_equality_needs_shapes_that_broadcast():
     with pytest.raises(InvalidArgumentError, match="broadcast"):
         _ = nt.constant([1, 2]) == nt.constant([1, 2, 3])
+
+
+@pytest.mark.parametrize(("name", "place"), [("keras", "nt.layers"), ("Session", "nt.compat.v1.Session")])
+def test_a_name_that_moved_says_where(name, place):
+    with pytest.raises(AttributeError, match=place):
+        getattr(nt, name)
