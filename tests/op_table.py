@@ -273,3 +273,16 @@ CASES = ELEMENTWISE | {
     ),
     "to_text_and_back": Case(lambda x: nt.strings.to_number(nt.as_string(x), x.dtype), lambda x: x, ONE, INTEGERS),
 }
+
+
+def weighted_gradients(case, weights):
+    """The gradients of a case's weighted result, as a function of its inputs."""
+
+    def gradients(*inputs):
+        floats = [x for x in inputs if x.dtype.is_floating]
+        with nt.GradientTape() as tape:
+            tape.watch(floats)
+            loss = nt.cast(case.ours(*inputs), nt.float64) * weights
+        return list(map(nt.convert_to_tensor, tape.gradient(loss, floats, unconnected_gradients="zero")))
+
+    return gradients

@@ -125,7 +125,7 @@ def test_counting_a_long_column_with_late_surprises(form):
 
 def test_counts_stay_bounded_with_a_max_size():
     stream = ({"v": np.r_[np.arange(n * 9000, (n + 1) * 9000) + 10, [3] * 900, [5] * 1000]} for n in range(9))
-    with mock.patch("numtensor.feature_column.learned.KEPT_COUNTS", 100):
+    with mock.patch("numtensor.feature_column.summaries.KEPT_COUNTS", 100):
         assert words_of(fit(fc.categorical_column_with_vocabulary("v", 2), stream)) == [5, 3]
 
 

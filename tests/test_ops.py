@@ -13,7 +13,7 @@ from numtensor.tracing import columns
 from numtensor.tracing.graph import execute
 from numtensor.tracing.tracer import trace
 from numtensor.tracing.vectorizing import BlockRun
-from tests.op_table import CASES, ELEMENTWISE
+from tests.op_table import CASES, ELEMENTWISE, weighted_gradients
 
 WORDS = np.array([b"", b"a", b" a  b", b"Ab c d ", "é".encode()], object)
 TOLERANCE = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-12}
@@ -160,14 +160,7 @@ def test_gradients(case, seed):
     random = np.random.default_rng(seed)
     arrays = inputs_for(case, "float64", random)
     weights = random.normal(size=np.shape(case.numpy(*arrays)))
-
-    @nt.function
-    def gradients(*inputs):
-        floats = [x for x in inputs if x.dtype.is_floating]
-        with nt.GradientTape() as tape:
-            tape.watch(floats)
-            loss = nt.cast(case.ours(*inputs), nt.float64) * weights
-        return list(map(nt.convert_to_tensor, tape.gradient(loss, floats, unconnected_gradients="zero")))
+    gradients = nt.function(weighted_gradients(case, weights))
 
     places = [place for place, array in enumerate(arrays) if array.dtype.kind == "f"]
     for found in (gradients(*arrays), gradients.python_function(*tensors(arrays))):

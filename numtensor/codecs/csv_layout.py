@@ -69,8 +69,9 @@ def _delimiter(text: str, quoting: bool, names: Sequence[str] | None) -> str:
         count, width = _usual_width(rows)
         return _is_most(count, rows), width == len(names or ()), count
 
-    best = max(_DELIMITERS, key=merit)
-    return best if merit(best)[0] else ","
+    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best][0] else ","
 
 
 def _numbers_on_top(rows: Sequence[_Row], gaps: Collection[str]) -> list[bool]:

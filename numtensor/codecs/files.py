@@ -17,6 +17,7 @@ import pyarrow as pa
 from numtensor.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
 from numtensor.kernels import threads
 from numtensor.ops.arguments import operand
+from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.strings import Strings, Words
@@ -123,13 +124,11 @@ def chunks(path: str, read: Callable[[int], bytes], whole: Callable[[bytes], int
 
 
 def read_lines(path: str, compression: str | None) -> Iterator[pa.Array]:
-    import pyarrow.compute
-
     with opened(path, compression) as read:
         for chunk, line in chunks(path, read, lambda data: data.rfind(b"\n") + 1):
             text = chunk.removeprefix(b"\xef\xbb\xbf") if line == 1 else chunk
             text = text.replace(b"\r\n", b"\n") if b"\r" in text else text
-            lines = pyarrow.compute.split_pattern(pa.array([text], pa.large_binary()), b"\n").values
+            lines = arrow("split_pattern", pa.array([text], pa.large_binary()), b"\n").values
             yield lines[:-1] if text.endswith(b"\n") or not text else lines
 
 

@@ -151,7 +151,7 @@ class PaddingCollator(Collator):
                 return _padded_rows(columns.as_rows(column), filler, wanted[0], size)
         items = list(columns.elements(column))
         return columns.packed(
-            [_padded_items(items[start : start + size], filler, shape) for start in range(0, len(items), size)]
+            [padded_items(items[start : start + size], filler, shape) for start in range(0, len(items), size)]
         )
 
 
@@ -192,7 +192,7 @@ def _padded_rows(rows: Any, filler: Any, width: int | None, size: int) -> Column
     return Listed([reshaped(part, (size, own, *inner)) for part, own in zip(parts, widths.tolist(), strict=True)])
 
 
-def _padded_items(items: Sequence[Any], filler: Any, shape: Any) -> Any:
+def padded_items(items: Sequence[Any], filler: Any, shape: Any) -> Any:
     shape = (None,) * len(items[0].shape) if shape is None else shape
     for item in items:
         if len(item.shape) != len(shape) or any(

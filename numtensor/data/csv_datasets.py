@@ -15,7 +15,7 @@ from numtensor.data.dataset import Dataset
 from numtensor.data.file_sources import from_files
 from numtensor.data.node import Signature
 from numtensor.data.table_columns import chosen_names, row_signature
-from numtensor.errors import InvalidArgumentError
+from numtensor.errors import InvalidArgumentError, prefixed
 from numtensor.tensor import nest
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.dtypes import as_dtype
@@ -30,7 +30,7 @@ def _marks(path: str, samples: dict[str, pa.Array], names: Sequence[str], delimi
     try:
         return cells.number_marks(samples, names, delimiter)
     except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"{path!r}: {error}") from None
+        raise prefixed(error, repr(path)) from None
 
 
 def read_csv(

@@ -17,7 +17,7 @@ from numtensor.codecs.cells import Field
 from numtensor.codecs.csv_layout import Layout, find_layout
 from numtensor.codecs.csv_rows import Dialect
 from numtensor.data.blocks import Block, attempted
-from numtensor.errors import InvalidArgumentError
+from numtensor.errors import InvalidArgumentError, prefixed
 from numtensor.kernels import threads
 from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
@@ -75,7 +75,7 @@ class CsvFiles(NamedTuple):
         try:
             return find_layout(text, self.delimiter, self.quoting, self.names, self.header, self.skip_rows, gaps)
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{path!r}: {error}") from None
+            raise prefixed(error, repr(path)) from None
 
     def sample(self, paths: Sequence[str]) -> tuple[Layout, dict[str, pa.Array]]:
         """The first file's layout, and the distinct values of each of its columns in the first rows of the files."""

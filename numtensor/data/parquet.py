@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from numtensor.codecs import files
-from numtensor.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block
+from numtensor.data.blocks import Block, Sizer
 from numtensor.data.dataset import Dataset
 from numtensor.data.file_sources import FromFiles
 from numtensor.data.sources import row_kind
 from numtensor.data.table_columns import chosen_names, row_signature
 from numtensor.errors import DataLossError, InvalidArgumentError, OpError, prefixed
-from numtensor.tensor.convert import exactly
+from numtensor.tensor.convert import exactly_in_rows
 from numtensor.tensor.dtypes import DType, as_dtype, string
 from numtensor.tensor.from_arrow import from_arrow
 from numtensor.tensor.storage import Ragged
@@ -41,9 +41,7 @@ def _column(path: str, name: str, array: Any, dtype: DType | None) -> Any:
         data = from_arrow(
             array.cast(pa.large_string()) if dtype is string and pa.types.is_primitive(array.type) else array
         )
-        if dtype is None:
-            return data
-        return data.with_flat(exactly(data.flat, dtype)) if isinstance(data, Ragged) else exactly(data, dtype)
+        return data if dtype is None else exactly_in_rows(data, dtype)
     except InvalidArgumentError as error:
         raise prefixed(error, f"{path!r}, column {name!r}") from None
 
@@ -64,7 +62,7 @@ class _Reader:
         fragment, row = self._fragments[path], 0
         with _reading(path):
             size = sum(group.total_byte_size for group in fragment.row_groups) / max(fragment.metadata.num_rows, 1)
-            options = {"batch_size": int(max(1, min(BLOCK_ROWS, BLOCK_BYTES // max(size, 1)))), "batch_readahead": 1}
+            options = {"batch_size": Sizer(size).size, "batch_readahead": 1}
             batches = (
                 b
                 for group in fragment.split_by_row_group()

@@ -15,7 +15,7 @@ from numtensor.feature_column.features import Feature, fetch, storage_of
 from numtensor.feature_column.numeric import NumericColumn, numeric_column
 from numtensor.ops import tokens
 from numtensor.tensor import dtypes
-from numtensor.tensor.convert import exactly
+from numtensor.tensor.convert import exactly_in_rows
 from numtensor.tensor.placement import moved, working_on
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.storage import Ragged, gpu_of, map_arrays, missing_mask, read_only, reshaped, take_rows, to_list
@@ -125,25 +125,23 @@ def _agree(first: Any, second: Any) -> bool:
     return bool(np.allclose(first, second, slack, slack, equal_nan=True))
 
 
-def _converted(data: Any, dtype: dtypes.DType) -> Any:
-    return data.with_flat(exactly(data.flat, dtype)) if isinstance(data, Ragged) else exactly(data, dtype)
-
-
 def _widened(feature: Feature, data: Any) -> Any:
     if feature.layout[-1] == "sparse":
         raise DTypeError(
             f"Column {feature.key!r} is sparse, which a derived column cannot take. Make it dense or ragged."
         )
-    return _converted(data, dtypes.float64) if data.dtype.kind in "iuf" else data
+    return exactly_in_rows(data, dtypes.float64) if data.dtype.kind in "iuf" else data
 
 
 def _as_number(data: Any) -> Any:
-    return _converted(data, dtypes.float64) if data.dtype == bool else data
+    return exactly_in_rows(data, dtypes.float64) if data.dtype == bool else data
 
 
 def _gaps_as_text(data: Any) -> Any:
     return (
-        _converted(data, dtypes.string) if missing_mask(data.flat if isinstance(data, Ragged) else data).all() else data
+        exactly_in_rows(data, dtypes.string)
+        if missing_mask(data.flat if isinstance(data, Ragged) else data).all()
+        else data
     )
 
 

@@ -17,7 +17,7 @@ from numtensor.feature_column.counting import count_values
 from numtensor.feature_column.derived import keyed
 from numtensor.feature_column.lowering import Ids, Lowering, Source
 from numtensor.feature_column.numeric import BucketizedColumn, NumericColumn
-from numtensor.feature_column.summaries import KEPT_COUNTS, KEPT_QUANTILES, Counts, Moments, Quantiles
+from numtensor.feature_column.summaries import KEPT_QUANTILES, Counts, Moments, Quantiles, counts_capacity
 from numtensor.feature_column.vocabulary import (
     VocabularyListCategoricalColumn,
     checked_unknowns,
@@ -213,7 +213,7 @@ class LearnedVocabularyColumn(VocabularyListCategoricalColumn, LearnedColumn):
         return Ids(lowering.splits(source), lowering.each_value(source, self._look_up))
 
     def summarize(self, batch: Any) -> Counts:
-        return count_values(self.read(batch), None if self.max_size is None else max(KEPT_COUNTS, 20 * self.max_size))
+        return count_values(self.read(batch), counts_capacity(self.max_size))
 
     def fitted(self, summary: Counts, update: bool) -> Self:
         values, counts = summary.most_frequent()

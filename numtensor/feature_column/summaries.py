@@ -15,7 +15,7 @@ from numtensor.tensor.storage import Array
 
 KEPT_QUANTILES = 1 << 13
 _COARSEST = 1 / 512
-KEPT_COUNTS = 1 << 20  # With a `max_size`, or 20 times that if it is more.
+KEPT_COUNTS = 1 << 20
 MOST_DISTINCT = 1 << 24
 
 
@@ -178,6 +178,11 @@ def _just_above(values: Array, place: int) -> float:
     with np.errstate(over="ignore"):
         above = float(np.nextafter(np.float32(values[place]), np.float32(np.inf)))
     return max(above, values[place] + float(np.finfo(np.float32).tiny))
+
+
+def counts_capacity(max_size: int | None) -> int | None:
+    """How many values to count for a vocabulary of at most `max_size`."""
+    return None if max_size is None else max(KEPT_COUNTS, 20 * max_size)
 
 
 class Counts(NamedTuple):

@@ -19,6 +19,7 @@ from numtensor.tensor.storage import (
     Ragged,
     Sparse,
     reshaped,
+    row_ids,
     splits_of,
     take_runs,
 )
@@ -101,16 +102,16 @@ def _whole_rows(data: Dense) -> Steps:
 
 def _trimmed(steps: Dense, lengths: Array, numeric: bool) -> tuple[Any, Array]:
     """Each sequence up to its last step that has a value."""
-    x, starts = Tensor(steps), splits_of(lengths)[:-1]
+    x, splits = Tensor(steps), splits_of(lengths)
     absent = ops.is_missing(x)
     if not numeric and not x.dtype.is_unsigned and not x.dtype.is_bool:
         absent = ops.where(absent, True, x == ("" if isinstance(steps, Strings) else -1))
     present = np.flatnonzero(~np.all(absent._data, axis=tuple(range(1, x.ndim))))
     if len(present) == steps.shape[0]:
         return steps, lengths
-    owners = np.arange(len(lengths)).repeat(lengths)[present]
-    kept = _lengths_to_last(len(lengths), owners, present - starts[owners])
-    return take_runs(steps, starts, kept).values, kept
+    owners = row_ids(splits)[present]
+    kept = _lengths_to_last(len(lengths), owners, present - splits[owners])
+    return take_runs(steps, splits[:-1], kept).values, kept
 
 
 def _lengths_to_last(rows: int, owners: Array, steps: Array) -> Array:

@@ -4,12 +4,14 @@ import collections
 import contextlib
 import itertools
 import random
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from numtensor.data.blocks import Block, merged
 from numtensor.errors import CancelledError, OutOfRangeError
 from numtensor.tracing import columns
 
@@ -31,20 +33,18 @@ def stacked(entries: Sequence[Entry]) -> list[Any]:
     for block, places in groups.items():
         if block:
             rows = np.array([entries[place][1] for place in places])
-            blocks.append([columns.taken(part, rows) for part in entries[places[0]][0]])
+            parts = entries[places[0]][0]
+            blocks.append(Block(list(parts), parts[0].shape[0]).take(rows))
         else:
-            blocks.append(list(map(columns.packed, zip(*[entries[place][0] for place in places], strict=True))))
-    if len(blocks) == 1:
-        return blocks[0]
-    order = columns.inverse(list(map(np.array, groups.values())))
-    return [columns.taken(columns.joined(parts), order) for parts in zip(*blocks, strict=True)]
+            blocks.append(Block.of([entries[place][0] for place in places]))
+    return merged(blocks, list(map(np.array, groups.values()))).columns
 
 
 class Buffer:
     """Calls that must wait are served in turn, each side apart, and move their entries as room or entries come."""
 
     def __init__(self, name: str, capacity: int, held_back: int = 0, seed: int | None = None) -> None:
-        self._name, self._capacity, self._held_back = name, capacity, held_back
+        self._name, self._capacity, self._held_back = name, sys.maxsize if capacity < 0 else capacity, held_back
         self._random = None if seed is None else random.Random(seed)
         self.entries: Any = collections.deque() if seed is None else []
         self.closed = self._cancelled = False

@@ -2,20 +2,20 @@
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from numtensor import ops
+from numtensor.data.collating import padded_items
 from numtensor.data.epochs import Chance
 from numtensor.errors import FailedPreconditionError, InvalidArgumentError
 from numtensor.ops.arguments import operand
 from numtensor.queue.buffer import Buffer, element_of, stacked
 from numtensor.tensor import recording
 from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.dtypes import as_dtype, string
+from numtensor.tensor.dtypes import as_dtype
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.spec import TensorSpec
 from numtensor.tensor.symbol import Abstract
@@ -81,7 +81,7 @@ class QueueBase:
         self._shared = self._shared_as(shared_name) if shared_name else None
 
     def _new_buffer(self) -> Buffer:
-        return Buffer(self.name, sys.maxsize if self._capacity < 0 else self._capacity)
+        return Buffer(self.name, self._capacity)
 
     def _shared_as(self, shared_name: str) -> Buffer:
         form = type(self).__name__, self._capacity, self.dtypes, [kind.shape for kind in self._kinds]
@@ -217,11 +217,7 @@ class PaddingFIFOQueue(FIFOQueue):
     def _batched(self, column: Any, kind: Abstract) -> Any:
         if None not in kind.shape:
             return super()._batched(column, kind)
-        items, fill = list(columns.elements(column)), "" if as_dtype(kind.dtype) is string else 0
-        sizes = np.array([item.shape for item in items])
-        paddings = np.stack([np.zeros_like(sizes), sizes.max(0) - sizes], -1).tolist()
-        padded = [ops.pad(Tensor(item), own, constant_values=fill) for item, own in zip(items, paddings, strict=True)]
-        return ops.stack(padded)._data
+        return padded_items(list(columns.elements(column)), ops.zeros((), kind.dtype)._data, kind.shape)
 
 
 class RandomShuffleQueue(QueueBase):
@@ -243,5 +239,4 @@ class RandomShuffleQueue(QueueBase):
         super().__init__(capacity, dtypes, shapes, names, shared_name, name)
 
     def _new_buffer(self) -> Buffer:
-        capacity = sys.maxsize if self._capacity < 0 else self._capacity
-        return Buffer(self.name, capacity, self._held_back, int(Chance(self._seed).seed))
+        return Buffer(self.name, self._capacity, self._held_back, int(Chance(self._seed).seed))

@@ -167,6 +167,11 @@ def _typed(parsed: Parsed, dtype: DType | None) -> Dense:
     return values
 
 
+def exactly_in_rows(data: Any, dtype: DType) -> Any:
+    """`exactly`, also for the values of ragged rows."""
+    return data.with_flat(exactly(data.flat, dtype)) if isinstance(data, Ragged) else exactly(data, dtype)
+
+
 def exactly(data: Dense, dtype: DType) -> Dense:
     """Convert `data`, refusing any change of value other than a float's rounding. Gaps stay gaps."""
     if data.dtype == dtype.dtype:

@@ -18,7 +18,7 @@ from numtensor.data.iterator import whole_pass
 from numtensor.errors import DTypeError, InvalidArgumentError, NotFoundError
 from numtensor.feature_column.counting import count_values
 from numtensor.feature_column.features import Feature
-from numtensor.feature_column.summaries import KEPT_COUNTS, Counts
+from numtensor.feature_column.summaries import Counts, counts_capacity
 from numtensor.files import written_whole
 from numtensor.ops.strings import arrow
 from numtensor.tensor.arguments import whole_number
@@ -143,7 +143,7 @@ class TokenTextEncoder:
         if getattr(spec[0] if isinstance(spec, tuple) else spec, "dtype", None) != "string":
             raise DTypeError(f"The elements must be text, or tuples that start with it; got {spec}. Pick it with map.")
         size = None if max_size is None else whole_number("max_size", max_size, least=1)
-        capacity = None if size is None else max(KEPT_COUNTS, 20 * size)
+        capacity = counts_capacity(size)
         counts, texts = (
             Counts("text", [], capacity),
             dataset.flat_map(lambda text, *_: Dataset.from_tensor_slices(ops.reshape(text, [-1]))),

@@ -5,7 +5,7 @@ import pytest
 
 import numtensor as nt
 from numtensor.errors import UnimplementedError
-from tests.op_table import CASES
+from tests.op_table import CASES, weighted_gradients
 from tests.test_ops import assert_equal, inputs_for, tensors
 
 HOST_ONLY = set(
@@ -60,13 +60,7 @@ def test_gradients(name):
     case, random = CASES[name], np.random.default_rng(0)
     arrays = inputs_for(case, "float64", random, {"a": 3, "b": 4, "c": 2})
     weights = random.normal(size=np.shape(case.numpy(*arrays)))
-
-    def gradients(*inputs):
-        floats = [x for x in inputs if x.dtype.is_floating]
-        with nt.GradientTape() as tape:
-            tape.watch(floats)
-            loss = nt.cast(case.ours(*inputs), nt.float64) * weights
-        return list(map(nt.convert_to_tensor, tape.gradient(loss, floats, unconnected_gradients="zero")))
+    gradients = weighted_gradients(case, weights)
 
     for function in (gradients, nt.function(gradients)):
         for got, want in zip(function(*on_gpu(arrays)), gradients(*tensors(arrays)), strict=True):
