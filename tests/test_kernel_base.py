@@ -1,7 +1,10 @@
 """Compiling, caching and threads."""
 
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import numtensor as nt
@@ -67,6 +70,15 @@ def test_parallel_map_keeps_order_and_the_thread_limit(threads):
 def test_parallel_map_raises_the_earliest_error(threads):
     with pytest.raises(KeyError, match="3"):
         parallel_map({0: 0, 1: 1, 2: 2}.__getitem__, range(50))
+
+
+def test_a_busy_pool_keeps_nothing_of_a_finished_call(monkeypatch):
+    monkeypatch.setattr("numtensor.settings.get_num_threads", lambda: 2)
+    with ThreadPoolExecutor(1) as pool, (busy := threading.Lock()):
+        monkeypatch.setattr("numtensor.kernels.threads._pool", pool)
+        pool.submit(busy.acquire)
+        watched = [weakref.ref(result) for result in parallel_map(np.zeros, [1, 2])]
+        assert [reference() for reference in watched] == [None, None]
 
 
 def test_zero_threads_are_refused():

@@ -3,8 +3,9 @@
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from numtensor import settings
@@ -71,10 +72,11 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
         finally:
             _state.working = False
 
-    futures: list[Future[None]] = []
+    # The pool keeps a cancelled call until a thread gets to it. Were that a strong reference, it would keep the arrays.
+    weak_work, futures = weakref.proxy(work), []
     try:
         for _ in range(helpers):
-            futures.append(_pool.submit(work))
+            futures.append(_pool.submit(weak_work))
     except RuntimeError:
         pass  # The interpreter is exiting or out of threads; the caller does what is left.
     work()
