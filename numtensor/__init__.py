@@ -31,11 +31,11 @@ from numtensor.ops.indexing import *
 from numtensor.ops.joining import *
 from numtensor.ops.linear import *
 from numtensor.ops.logic import *
+from numtensor.ops.number_text import as_string
 from numtensor.ops.ordering import *
 from numtensor.ops.reductions import *
 from numtensor.ops.shapes import *
 from numtensor.ops.statistics import *
-from numtensor.ops.strings import as_string
 from numtensor.ops.transfers import from_dlpack
 from numtensor.tensor import dtypes
 from numtensor.tensor.convert import constant, convert_to_tensor

@@ -1,4 +1,6 @@
 """TensorFlow's `strings` namespace."""
 
+from numtensor.ops.number_text import *
+from numtensor.ops.string_pairs import *
 from numtensor.ops.strings import *
 from numtensor.ops.tokens import *

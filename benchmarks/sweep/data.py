@@ -1,4 +1,4 @@
-"""Datasets from tables and from files, from their making to the end of an epoch."""
+"""Datasets from tables and from files."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ import pyarrow.parquet
 from benchmarks import contestants
 from benchmarks.contestants import drain
 from benchmarks.sweep.inputs import LISTS, MIXED, TABLES, texts
-from benchmarks.sweep.jobs import Job, both, on_polars, ours, tensors
+from benchmarks.sweep.jobs import Job, both, on_polars, tensors
 
 BATCH = 1024
 STORED = {shape: make for shape, make in TABLES.items() if shape not in ("objects", "Categorical")}
@@ -36,6 +36,19 @@ def shuffled_by_polars(frame):
     """The batches are Polars frames, which are not yet tensors."""
     data = pl.from_pandas(frame)
     return lambda: drain(data[np.random.permutation(len(data))].iter_slices(BATCH))
+
+
+def sliced(library):
+    def prepare(frame):
+        tf, _ = library()
+        return lambda: [tf.data.Dataset.from_tensor_slices(tensors(tf, frame))]
+
+    return prepare
+
+
+def as_frame(frame):
+    rows = _data().Dataset.from_tensor_slices(frame)
+    return lambda: [rows.to_pandas()]
 
 
 def from_file(write, read):
@@ -67,15 +80,16 @@ JOBS = {
     "shuffle and batch": Job(
         TABLES | LISTS, {"numtensor": shuffled, "TensorFlow": gathered, "Polars": shuffled_by_polars}
     ),
-    "from_tensor_slices": Job(TABLES | LISTS, both(lambda tf, x: [tf.data.Dataset.from_tensor_slices(x)])),
+    "from_tensor_slices": Job(
+        TABLES, {"numtensor": sliced(contestants.numtensor), "TensorFlow": sliced(contestants.tensorflow)}
+    ),
     "padded_batch": Job(
         LISTS,
         both(lambda tf, x: drain(tf.data.Dataset.from_tensor_slices(x["a"]).map(lambda v: v).padded_batch(BATCH))),
     ),
     "to_pandas": Job(
         MIXED | {"500 columns": TABLES["500 columns"]},
-        ours(lambda nt, x: [nt.data.Dataset.from_tensor_slices(x).to_pandas()])
-        | {"Polars": on_polars(lambda data: [data.to_pandas()])},
+        {"numtensor": as_frame} | {"Polars": on_polars(lambda data: [data.to_pandas()])},
     ),
     "read_csv": Job(
         STORED,

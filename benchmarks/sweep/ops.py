@@ -30,7 +30,9 @@ def encoded_tokens(frame):
 
 def tokens_by_polars(frame):
     kind = pl.Enum(sorted({token for line in words_of(frame)[:1000] for token in line.split()}))
-    return on_polars(lambda data: [data["a"].cast(str).str.extract_all(r"\w+").cast(pl.List(kind), strict=False)])(frame)
+    return on_polars(lambda data: [data["a"].cast(str).str.extract_all(r"\w+").cast(pl.List(kind), strict=False)])(
+        frame
+    )
 
 
 JOBS = {

@@ -1,5 +1,6 @@
-"""The text of CSV cells as values: which dtype a column has, and converting it without losing a digit."""
+"""The text of CSV cells as values, converted without losing a digit."""
 
+import contextlib
 import re
 import reprlib
 from collections.abc import Sequence
@@ -10,22 +11,21 @@ import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.ops.arguments import operand
-from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.from_arrow import from_arrow
+from numtensor.tensor.from_arrow import arrow, from_arrow
 from numtensor.tensor.placement import moved
-from numtensor.tensor.storage import to_list
+from numtensor.tensor.storage import Masked, slice_rows, to_list, with_gaps
 from numtensor.tensor.strings import bytes_of
 
 TEXT = pa.large_string()
 # Gaps among numbers. Among text they are words: NA is Namibia.
 USUAL_GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
-_NOT_A_QUANTITY = r"[-+]?0[\dxX].*"
-_LONGEST_EXACT_DIGITS = 15
+_FEW_CELLS = 64
+_SHORT_COLUMN = 1 << 13
 
 
-def _number(marks: str) -> str:
+def number_pattern(marks: str) -> str:
     """Digits whose decimal point is the first of the marks. Any other, or a space, may stand between thousands."""
     between = f"[{marks[1:]}' \u00a0\u202f]"
     return rf"[-+]?(\d+|[1-9]\d?\d?({between}\d\d\d)+)({re.escape(marks[0])}\d*)?([eE][-+]?\d+)?"
@@ -35,8 +35,19 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
     return arrow("match_substring_regex", text, f"^(?:{pattern})$")
 
 
-def _all(text: pa.Array, pattern: str) -> bool:
-    return all(arrow("all", matches(part, pattern), min_count=0).as_py() for part in (text[:64], text))
+def _each_matches(text: pa.Array, pattern: str) -> Any:
+    """Arrow compiles the pattern on each call, which takes longer than Python does for a few cells."""
+    if len(text) > _FEW_CELLS:
+        return arrow("unique", matches(text, pattern)).drop_null().to_pylist()
+    return map(re.compile(pattern, re.ASCII).fullmatch, text.drop_null().to_pylist())
+
+
+def all_match(text: pa.Array, pattern: str) -> bool:
+    return all(_each_matches(text, pattern))
+
+
+def any_matches(text: pa.Array, pattern: str) -> bool:
+    return any(_each_matches(text, pattern))
 
 
 def blanked(text: pa.Array, words: Any) -> pa.Array:
@@ -97,7 +108,7 @@ class Field(NamedTuple):
                 pass
         plain = blanked(arrow("utf8_trim_whitespace", text), [*gaps, *USUAL_GAPS])
         if self.dtype.is_numeric:
-            plain = _in_plain_digits(plain, self.marks)
+            plain = in_plain_digits(plain, self.marks)
             plain = arrow("replace_substring_regex", plain, r"^\+|\.0*$" if self.dtype.is_integer else r"^\+", "")
         return self._cast(plain, kind)
 
@@ -111,81 +122,34 @@ class Field(NamedTuple):
         values = text.cast(kind)
         if self.dtype.is_floating and kind != pa.float64():
             large = np.abs(values.to_numpy(zero_copy_only=False)) >= (2**17 if self.inferred else np.inf)
-            if large.any() and not _keeps_digits(text.filter(large), kind):
+            if large.any() and not keeps_digits(text.filter(large), kind):
                 raise pa.ArrowInvalid
         return values
 
 
-def _in_plain_digits(text: pa.Array, marks: str) -> pa.Array:
+def in_plain_digits(text: pa.Array, marks: str) -> pa.Array:
     plain = arrow("replace_substring_regex", text, f"[^-+eE0-9{marks[0]}]", "")
-    if marks[0] == "," and not _all(text, _number(marks) + "|[^.]*"):
+    if marks[0] == "," and not all_match(text, number_pattern(marks) + "|[^.]*"):
         raise pa.ArrowInvalid
-    return arrow("if_else", matches(text, _number(marks)), arrow("replace_substring", plain, ",", "."), text)
+    return arrow("if_else", matches(text, number_pattern(marks)), arrow("replace_substring", plain, ",", "."), text)
 
 
-def _keeps_digits(text: pa.Array, kind: pa.DataType) -> bool:
+def keeps_digits(text: pa.Array, kind: pa.DataType) -> bool:
     return text.cast(kind).cast(pa.float32()).cast(TEXT).cast(pa.float64()).equals(text.cast(pa.float64()))
 
 
-def distinct_values(text: pa.Array, gaps: tuple[str, ...]) -> pa.Array:
-    return blanked(arrow("utf8_trim_whitespace", text.unique()), [*gaps, *USUAL_GAPS]).drop_null()
-
-
-def _possible_marks(values: pa.Array) -> list[str]:
-    """The ways to read all the values as numbers, apart from those with a mark for thousands that never occurs."""
-    plain = {marks: _all(values, _number(marks)) for marks in ".,"}
-    return [
-        own if plain[own] else own + other
-        for own, other in (".,", ",.")
-        if plain[own] or _all(values, _number(own + other))
-    ]
-
-
-def number_marks(samples: dict[str, pa.Array], names: Sequence[str], delimiter: str) -> dict[str, str]:
-    """Each named column's decimal point, and any mark for thousands. What could mean two things is an error."""
-    possible = {name: _possible_marks(values) for name, values in samples.items()}
-    shown = {ways[0][0] for ways in possible.values() if len(ways) == 1}
-    has_commas, found = "," in shown and delimiter != ",", {}
-    for name in names:
-        ways, values = possible[name], samples[name]
-        if ways == [".", ","]:  # Only whole numbers so far.
-            found[name] = "," if has_commas else "."
-        elif ways in ([], ["."]) or (ways == [".", ",."] and not has_commas):
-            found[name] = "."
-        elif "," in ways and delimiter != "," and shown == {","}:
-            found[name] = ","
-        elif len(ways) == 1 and _all(values, "[^,]*"):  # Such as 10.100.200.123, which stays text.
-            found[name] = "."
-        elif len(ways) == 1 and len(ways[0]) == 2 and arrow("any", matches(values, ".*[.,].*[.,].*")).as_py():
-            found[name] = ways[0]
-        elif ".," in ways and delimiter == "," and shown == {"."}:
-            found[name] = ".,"
-        else:
-            raise InvalidArgumentError(
-                f"column {name!r} holds {values.filter(matches(values, '.*[.,].*'))[0].as_py()!r}, whose mark may be a "
-                f"decimal point or not. Say which it is, with read_csv's decimal=',' or decimal='.', or keep the text "
-                f"with dtypes={{{name!r}: nt.string}}."
-            )
-    return found
-
-
-def inferred_field(name: str, values: pa.Array, marks: str, narrow: bool) -> Field:
-    """The first dtype that holds each of the distinct values as it is written."""
-    candidates = [dtypes.int32] * narrow + [dtypes.int64, dtypes.uint64] + [dtypes.float32] * narrow + [dtypes.float64]
-    if not len(values) or arrow("any", matches(values, _NOT_A_QUANTITY)).as_py():
-        candidates = []
-    elif not narrow and _all(values, "(?i:true|false)"):
-        return Field(name, dtypes.bool, inferred=True)
-    elif not _all(values, _number(marks) + r"|[-+]?(\.\d+([eE][-+]?\d+)?|(?i:inf|infinity))" * (marks[0] == ".")):
-        candidates = []
-    plain = arrow("replace_substring_regex", _in_plain_digits(values, marks), r"^\+", "") if candidates else values
-    for dtype in candidates:
-        try:
-            plain.cast(kind := pa.from_numpy_dtype(dtype.dtype))
-        except pa.ArrowInvalid:
-            continue
-        if dtype.is_floating and arrow("any", matches(plain, rf"-?\d{{{_LONGEST_EXACT_DIGITS + 2},}}")).as_py():
-            break
-        if dtype is not dtypes.float32 or _keeps_digits(plain, kind):
-            return Field(name, dtype, inferred=True, marks=marks)
-    return Field(name, dtypes.string, inferred=True)
+def converted_together(fields: Sequence[Field], texts: Sequence[pa.Array], gaps: tuple[str, ...]) -> list[Any]:
+    """Each column's storage. Short columns of one kind are converted as one, because the calls outweigh the work."""
+    rows = len(texts[0])
+    found: dict[int, Any] = {}
+    groups: dict[Field, list[int]] = {}
+    for place, field in enumerate(fields):
+        if 0 < rows < _SHORT_COLUMN and field.dtype.is_numeric and field.default is None:
+            groups.setdefault(field._replace(name=""), []).append(place)
+    for field, places in groups.items():
+        with contextlib.suppress(InvalidArgumentError):  # The column at fault is named below.
+            whole = field.converted(pa.concat_arrays([texts[place] for place in places]), gaps)
+            for turn, place in enumerate(places):
+                own = slice_rows(whole, turn * rows, (turn + 1) * rows)
+                found[place] = with_gaps(own.values, own.valid) if isinstance(own, Masked) else own
+    return [found[at] if at in found else field.converted(texts[at], gaps) for at, field in enumerate(fields)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from numtensor.errors import InvalidArgumentError
 
 _DELIMITERS = "\t;|,"
-_ROWS_LOOKED_AT = 200
+_ROWS_LOOKED_AT, _LEAST_ROWS, _CELLS_LOOKED_AT = 200, 40, 10_000
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*|[-+]?inf")
 
 
@@ -34,7 +34,7 @@ class _Row(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
 
 def _rows(text: str, delimiter: str, quoting: bool) -> list[_Row]:
@@ -44,7 +44,9 @@ def _rows(text: str, delimiter: str, quoting: bool) -> list[_Row]:
     rows: list[_Row] = []
     try:
         for cells in itertools.islice(reader, _ROWS_LOOKED_AT):
-            rows += [row for row in [_Row([cell.strip() for cell in cells], reader.line_num)] if row.filled]
+            rows += [row for row in [_Row(list(map(str.strip, cells)), reader.line_num)] if any(row.cells)]
+            if len(rows) >= _LEAST_ROWS and len(rows) * len(cells) > _CELLS_LOOKED_AT:
+                break
     except csv.Error:  # A very long field. The rows before it will do.
         pass
     return rows
@@ -69,7 +71,9 @@ def _delimiter(text: str, quoting: bool, names: Sequence[str] | None) -> str:
         count, width = _usual_width(rows)
         return _is_most(count, rows), width == len(names or ()), count
 
-    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
+    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS if delimiter in text}
+    if not merits.keys() - {","}:
+        return ","
     best = max(merits, key=merits.__getitem__)
     return best if merits[best][0] else ","
 
@@ -97,7 +101,8 @@ def find_layout(
     """`text` is the start of the file. What is None is worked out from it."""
     declared = re.match(r'"?sep=(.)"?\r?\n', text)
     skipped = skip_rows if skip_rows is not None else int(bool(declared))
-    text = "".join(itertools.islice(io.StringIO(text, newline=""), skipped, None))
+    last = None if '"' in text else skipped + _ROWS_LOOKED_AT
+    text = "".join(itertools.islice(io.StringIO(text, newline=""), skipped, last))
     delimiter = delimiter or (declared[1] if declared else _delimiter(text, quoting, names))
     rows = _rows(text, delimiter, quoting)
     count, width = _usual_width(rows) if names is None else (len(rows), len(names))
@@ -178,6 +183,8 @@ def _counts_up(cells: list[str]) -> bool:
 
 def _distinct(names: list[str]) -> list[str]:
     """Repeated names get ".1", ".2" and so on, as in pandas."""
+    if len(set(names)) == len(names):
+        return names
     found: list[str] = []
     for name in names:
         spellings = (f"{name}.{turn}" if turn else name for turn in itertools.count())

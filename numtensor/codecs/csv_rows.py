@@ -13,9 +13,9 @@ from numtensor.codecs.cells import TEXT, Field
 from numtensor.errors import InvalidArgumentError
 from numtensor.ops.arguments import operand
 from numtensor.ops.callbacks import ManyResults
-from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices
 from numtensor.tensor.storage import Array, reshaped
 from numtensor.tensor.strings import Strings, Words, bytes_of

@@ -17,8 +17,8 @@ import pyarrow as pa
 from numtensor.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
 from numtensor.kernels import threads
 from numtensor.ops.arguments import operand
-from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
+from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.symbol import Abstract

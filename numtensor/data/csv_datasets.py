@@ -5,9 +5,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
-
-from numtensor.codecs import cells, files
+from numtensor.codecs import files
+from numtensor.codecs.cell_kinds import Sample, inferred_field, number_marks
 from numtensor.codecs.cells import Field
 from numtensor.codecs.csv_rows import checked_places
 from numtensor.data.csv_files import CsvFiles
@@ -26,9 +25,9 @@ def _kinds(fields: Sequence[Field]) -> list[Abstract]:
     return [Abstract((), field.dtype.dtype) for field in fields]
 
 
-def _marks(path: str, samples: dict[str, pa.Array], names: Sequence[str], delimiter: str) -> dict[str, str]:
+def _marks(path: str, samples: dict[str, Sample], names: Sequence[str], delimiter: str) -> dict[str, str]:
     try:
-        return cells.number_marks(samples, names, delimiter)
+        return number_marks(samples, names, delimiter)
     except InvalidArgumentError as error:
         raise prefixed(error, repr(path)) from None
 
@@ -73,7 +72,7 @@ def read_csv(
     codec = files.checked_compression(compression)
     reader = CsvFiles(delimiter, quoting, na_values, column_names, header, skipped, codec, encoding, tidy=True)
     layout, samples = reader.sample(found)
-    present = [name for name, given in zip(samples, layout.names, strict=True) if given or len(samples[name])]
+    present = [name for name, given in zip(samples, layout.names, strict=True) if given or len(samples[name].values)]
     names, label, wanted = chosen_names(found[0], present, columns, label, dtypes)
     numeric = [name for name in names if name not in wanted or as_dtype(wanted[name]).is_numeric]
     marks = dict.fromkeys(names, {".": ".,", ",": ",.", None: "."}[decimal])
@@ -81,10 +80,10 @@ def read_csv(
     fields = [
         Field(name, as_dtype(wanted[name]), marks=marks[name])
         if name in wanted
-        else cells.inferred_field(name, samples[name], marks[name], narrow=False)
+        else inferred_field(name, samples[name], marks[name], narrow=False)
         for name in names
     ]
-    reader = reader._replace(all_names=tuple(samples) if columns is None else None)
+    reader = reader._replace(all_names=dict.fromkeys(samples) if columns is None else None)
     signature = row_signature(names, label, _kinds(fields))
     return Dataset(from_files("read_csv", found, functools.partial(reader.blocks, fields), signature))
 
@@ -133,7 +132,7 @@ def make_csv_dataset(
     names, label, _ = chosen_names(found[0], sorted(selected, key=present.index), None, label_name, None)
     marks = _marks(found[0], samples, [] if defaults else names, layout.delimiter)
     fields = [
-        Field.of_default(n, defaults[n]) if defaults else cells.inferred_field(n, samples[n], marks[n], narrow=True)
+        Field.of_default(n, defaults[n]) if defaults else inferred_field(n, samples[n], marks[n], narrow=True)
         for n in names
     ]
     signature = row_signature(names, label, _kinds(fields), collections.OrderedDict)

@@ -13,18 +13,20 @@ import pyarrow as pa
 
 from numtensor import settings
 from numtensor.codecs import cells, files
+from numtensor.codecs.cell_kinds import Sample
 from numtensor.codecs.cells import Field
 from numtensor.codecs.csv_layout import Layout, find_layout
 from numtensor.codecs.csv_rows import Dialect
 from numtensor.data.blocks import Block, attempted
 from numtensor.errors import InvalidArgumentError, prefixed
 from numtensor.kernels import threads
-from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
+from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.strings import bytes_of
 
 SAMPLE_BYTES = 1 << 23
-_HEAD_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 16
+_LONG_HEAD_BYTES = 1 << 19
 _BYTES_FOR_OPENING = 1 << 13  # So that a sample opens at most 1,024 files.
 _MOST_CHUNKS_AT_ONCE = 8
 
@@ -42,7 +44,7 @@ class CsvFiles(NamedTuple):
     encoding: str | None = None
     tidy: bool = False
     positional: bool = False
-    all_names: tuple[str, ...] | None = None  # If given, a file with a further column is refused.
+    all_names: dict[str, None] | None = None  # If given, a file with a further column is refused.
 
     def chunks(self, path: str) -> Iterator[tuple[Layout, Dialect, bytes, int]]:
         """Whole rows of values as UTF-8, with the number of their first line. There is always a first chunk."""
@@ -50,7 +52,9 @@ class CsvFiles(NamedTuple):
             read = _as_utf8(path, read_raw, self.encoding)
             head = read(_HEAD_BYTES)
             while (more := read(max(len(head), 1))) and len(head := head + more) < files.LONGEST_LINE:
-                if head.count(b"\n") + head.count(b"\r") > 20 + (self.skip_rows or 0):
+                if head.count(b"\n") + head.count(b"\r") > (400 if len(head) < _LONG_HEAD_BYTES else 20) + (
+                    self.skip_rows or 0
+                ):
                     break
             lines = head.splitlines(keepends=True)
             layout = self._layout(path, b"".join(lines[:-1] if more else lines))
@@ -77,23 +81,19 @@ class CsvFiles(NamedTuple):
         except InvalidArgumentError as error:
             raise prefixed(error, repr(path)) from None
 
-    def sample(self, paths: Sequence[str]) -> tuple[Layout, dict[str, pa.Array]]:
+    def sample(self, paths: Sequence[str]) -> tuple[Layout, dict[str, Sample]]:
         """The first file's layout, and the distinct values of each of its columns in the first rows of the files."""
-        found: dict[str, list[pa.Array]] = {}
-        first, size = None, 0
+        chunks, size = [], 0
         for layout, dialect, chunk, line in itertools.chain.from_iterable(map(self.chunks, paths)):
-            first, names = first or layout, column_names(layout)
-            texts = _without_repeated_headers(
-                dialect.cells(chunk, len(names), range(len(names)), lenient=True), layout, range(len(names))
-            )
-            for name, text in zip(names, texts, strict=True):
-                found.setdefault(name, []).append(_as_valid_text(text.unique()))
+            chunks.append((layout, dialect, chunk))
             if (size := size + len(chunk) + _BYTES_FOR_OPENING * (not line)) >= SAMPLE_BYTES:
                 break
-        assert first is not None
-        return first, {
-            name: cells.distinct_values(pa.concat_arrays(found[name]), dialect.gaps) for name in column_names(first)
-        }
+        first = chunks[0][0]
+        found: dict[str, list[pa.Array]] = {name: [] for name in column_names(first)}
+        for part in threads.parallel_map(lambda own: _distinct_cells(*own), [own for own in chunks if own[2]]):
+            for name in found.keys() & part.keys():
+                found[name].append(part[name])
+        return first, {name: Sample(parts, dialect.gaps) for name, parts in found.items()}
 
     def blocks(self, fields: Sequence[Field], path: str) -> Iterator[Block]:
         chunks, at_once = self.chunks(path), 1
@@ -106,7 +106,8 @@ class CsvFiles(NamedTuple):
         self, fields: Sequence[Field], path: str, layout: Layout, dialect: Dialect, chunk: bytes, line: int
     ) -> Iterator[Block]:
         names = column_names(layout)
-        if absent := [field.name for field in fields if field.name not in names and (chunk or not self.positional)]:
+        present = set(names)
+        if absent := [field.name for field in fields if field.name not in present and (chunk or not self.positional)]:
             raise InvalidArgumentError(f"{path!r} has no column {absent[0]!r}. It has {names[:20]}.")
         if self.all_names and (further := [name for name in layout.names if name and name not in self.all_names]):
             raise InvalidArgumentError(f"{path!r} has a column {further[0]!r} that the first file lacks. Pass columns.")
@@ -134,19 +135,24 @@ class CsvFiles(NamedTuple):
         parser = dialect._replace(gaps=("",)) if self.tidy else dialect
         texts = _without_repeated_headers(parser.cells(data, len(position), read), layout, read)
         if self.tidy:
-            texts = [cells.trimmed(text) for text in texts]
+            texts = list(map(cells.trimmed, texts)) if any(byte in data for byte in b' \t\v\f"') else texts
             if len(texts) > 1 and all(text.null_count for text in texts):
                 filled = functools.reduce(functools.partial(arrow, "or_"), [text.is_valid() for text in texts])
                 texts = [text.filter(filled) for text in texts]
             texts = [cells.blanked(texts[place], dialect.gaps[1:]) for place in places]
-            for field, text in zip(fields, texts, strict=True):
+            for field, text in () if data.isascii() else zip(fields, texts, strict=True):
                 if field.dtype is dtypes.string and _as_valid_text(text) is not text:
                     raise InvalidArgumentError(
                         f"column {field.name!r} is not UTF-8. Pass the file's encoding, such as encoding='cp1252'."
                     )
-        return Block(
-            [field.converted(text, dialect.gaps) for field, text in zip(fields, texts, strict=True)], len(texts[0])
-        )
+        return Block(cells.converted_together(fields, texts, dialect.gaps), len(texts[0]))
+
+
+def _distinct_cells(layout: Layout, dialect: Dialect, chunk: bytes) -> dict[str, pa.Array]:
+    names = column_names(layout)
+    every = range(len(names))
+    texts = _without_repeated_headers(dialect.cells(chunk, len(names), every, lenient=True), layout, every)
+    return {name: _as_valid_text(text.unique()) for name, text in zip(names, texts, strict=True)}
 
 
 def column_names(layout: Layout) -> list[str]:
@@ -168,10 +174,14 @@ def _without_repeated_headers(texts: list[pa.Array], layout: Layout, places: Seq
     ]
     if len(named) < 2 or all(name.isdecimal() for _, name in named):
         return texts
-    if any(name.encode() not in bytes_of(text)[0].tobytes() for text, name in named):
-        return texts
-    # The first name may follow a byte-order mark, which also keeps its quotes from being read as such.
-    same = [arrow("equal", arrow("ascii_trim", text, '\ufeff" \t'), name).fill_null(False) for text, name in named]
+    same = []
+    for text, name in named:
+        # The first name may follow a byte-order mark, which also keeps its quotes from being read as such.
+        if name.encode() not in bytes_of(text)[0].tobytes():
+            return texts
+        same.append(arrow("equal", arrow("ascii_trim", text, '\ufeff" \t'), name).fill_null(False))
+        if not same[-1].true_count:
+            return texts
     kept = arrow("invert", functools.reduce(functools.partial(arrow, "and_"), same))
     return [text.filter(kept) for text in texts]
 

@@ -19,6 +19,10 @@ from numtensor.tensor.convert import exactly_in_rows
 from numtensor.tensor.dtypes import DType, as_dtype, string
 from numtensor.tensor.from_arrow import from_arrow
 from numtensor.tensor.storage import Ragged
+from numtensor.tensor.strings import TEXT_TYPES
+
+_MANY_ROWS = 1 << 12
+_CODED_BYTES = 4  # For each value. Text that is spelled out takes that for its length alone.
 
 
 @contextlib.contextmanager
@@ -46,12 +50,36 @@ def _column(path: str, name: str, array: Any, dtype: DType | None) -> Any:
         raise prefixed(error, f"{path!r}, column {name!r}") from None
 
 
+def _keeping_codes(fragment: Any, schema: pa.Schema) -> tuple[Any, pa.Schema]:
+    """Text that the file holds as a few words and their codes is read as such, and never spelled out."""
+    from pyarrow import dataset
+
+    group = fragment.metadata.row_group(0) if fragment.metadata.num_rows >= _MANY_ROWS else None
+    texts = {field.name: field.type for field in fragment.physical_schema if field.type in TEXT_TYPES}
+    chunks = map(group.column, range(group.num_columns)) if group is not None and texts else ()
+    coded = [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in texts
+        and chunk.has_dictionary_page
+        and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values
+    ]
+    if not coded:
+        return fragment, schema
+    kind = dataset.ParquetFileFormat(
+        dataset.ParquetReadOptions(dictionary_columns=coded), fragment.format.default_fragment_scan_options
+    )
+    fragment = kind.make_fragment(fragment.path, fragment.filesystem, fragment.partition_expression)
+    return fragment, pa.schema(fragment.physical_schema.field(own.name) if own.name in coded else own for own in schema)
+
+
 class _Reader:
     def __init__(
         self, fragments: dict[str, Any], schema: pa.Schema, names: list[str], dtypes: dict[str, DType]
     ) -> None:
         self._fragments, self._schema, self._names, self._dtypes = fragments, schema, names, dtypes
-        self._read = [name for name in schema.names if any(own == name or own.startswith(f"{name}.") for own in names)]
+        wanted = {name.rsplit(".", depth)[0] for name in names for depth in range(name.count(".") + 1)}
+        self._read = [name for name in schema.names if name in wanted]
         empty = _flat(schema.empty_table())
         found = {name: _column(next(iter(fragments)), name, empty[name], dtypes.get(name)) for name in names}
         self.kinds = [row_kind(data) for data in found.values()]
@@ -63,10 +91,9 @@ class _Reader:
         with _reading(path):
             size = sum(group.total_byte_size for group in fragment.row_groups) / max(fragment.metadata.num_rows, 1)
             options = {"batch_size": Sizer(size).size, "batch_readahead": 1}
+            fragment, schema = _keeping_codes(fragment, self._schema)
             batches = (
-                b
-                for group in fragment.split_by_row_group()
-                for b in group.to_batches(self._schema, self._read, **options)
+                b for group in fragment.split_by_row_group() for b in group.to_batches(schema, self._read, **options)
             )
         while True:
             with _reading(path, row):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from numtensor.data.blocks import joined
 from numtensor.data.iterator import tensors, whole_pass
 from numtensor.data.node import Node
+from numtensor.kernels import threads
+from numtensor.kernels.memory import copy_of
 from numtensor.tensor.storage import Masked
 from numtensor.tensor.strings import Strings
 from numtensor.tracing import columns
@@ -51,12 +52,17 @@ def to_pandas(plan: Node) -> Any:
                 for name, kind in zip(names, kinds, strict=True)
             }
         )
-    return pd.DataFrame(
-        {
-            name: _cells(columns.evened(column), kind)
-            for name, column, kind in zip(names, joined(blocks).columns, kinds, strict=True)
-        }
-    )
+
+    def cells(place: int) -> Any:
+        column = columns.evened(columns.joined([block.columns[place] for block in blocks]))
+        return copy_of(column) if len(blocks) == 1 and _is_vector(column) else _cells(column, kinds[place])
+
+    each: Any = threads.parallel_map if len(blocks) > 1 else map
+    return pd.DataFrame(dict(zip(names, each(cells, range(len(names))), strict=True)), copy=False)
+
+
+def _is_vector(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.ndim == 1
 
 
 def _dotted(path: tuple[Any, ...]) -> str:
@@ -74,7 +80,10 @@ def _cells(column: Any, kind: Any) -> Any:
         return masked(column.values.copy(), ~column.valid)
     if isinstance(column, Strings):
         try:
-            return column.to_arrow().cast(pa.large_string()).to_pandas()
+            if column.codes is None or len(column.words.array) > column.codes.size:
+                return column.to_arrow().cast(pa.large_string()).to_pandas()
+            words = column.words.binary.cast(pa.large_string())
+            return words.take(pa.array(column.codes, mask=column.codes < 0)).to_pandas()
         except pa.ArrowInvalid:
             return column.to_objects()
     return column

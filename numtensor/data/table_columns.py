@@ -1,5 +1,6 @@
 """Which columns of a file a table reader gives, and in what structure."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,10 @@ def chosen_names(
 ) -> tuple[list[str], str | None, dict[str, Any]]:
     """The columns to read with the label last, the label, and the dtypes. Letter case counts only if it has to."""
 
+    uses = collections.Counter(present)
+
     def found(name: str) -> str:
-        alike = [own for own in present if own == name] or [own for own in present if own.lower() == str(name).lower()]
+        alike = [name] * uses[name] or [own for own in present if own.lower() == str(name).lower()]
         if len(alike) != 1:
             raise InvalidArgumentError(
                 f"{path!r} has no column {name!r}. It has {present[:30]}{' and more' * (len(present) > 30)}."

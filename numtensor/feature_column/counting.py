@@ -7,59 +7,35 @@ import pyarrow as pa
 
 from numtensor.errors import DTypeError
 from numtensor.feature_column.features import SPARSE, Feature
-from numtensor.feature_column.lowering import not_whole, run_rule
+from numtensor.feature_column.lowering import not_whole
 from numtensor.feature_column.summaries import Counts
-from numtensor.feature_column.vocabulary_table import VocabularyTable
-from numtensor.kernels.codes import UNKNOWN
-from numtensor.kernels.memory import INT64, allocate
-from numtensor.ops.strings import arrow
+from numtensor.kernels import bulk
 from numtensor.tensor.from_arrow import to_arrow
+from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array, reshaped
-from numtensor.tensor.strings import Strings, Words
-
-_SAMPLE, _FEW_WORDS = 1 << 12, 1 << 9
+from numtensor.tensor.strings import Strings, bytes_of, valid_of
 
 
 def count_values(feature: Feature, capacity: int | None = None) -> Counts:
     """Gaps are left out, and so are "" and -1 where they stand for gaps."""
     data = reshaped(feature.values, (math.prod(feature.values.shape),))
-    if not isinstance(data, Strings):
-        parts = [_counted(to_arrow(_whole_numbers(feature) if data.dtype.kind == "f" else data))]
-    elif data.codes is not None and len(data.words.array) <= data.codes.size:
-        parts = [
-            _table(
-                data.words.binary, np.bincount(data.codes.astype(np.intp) + 1, minlength=len(data.words.array) + 1)[1:]
-            )
-        ]
+    if isinstance(data, Strings) and data.codes is not None and len(data.words.array) <= data.codes.size:
+        counts = _counted(data.codes, data.words.binary)
     else:
-        parts = _count_text(feature.key, data.words.array if data.codes is None else data.to_arrow())
-    marker = b"" if isinstance(data, Strings) else -1
+        counts = _counted(*numbered(to_arrow(_whole_numbers(feature) if data.dtype.kind == "f" else data)))
+    values = counts["values"].chunk(0)
+    kept = valid_of(values) & (counts["counts"].to_numpy() > 0)
     if feature.layout[-1] != SPARSE and data.dtype != np.uint64:
-        parts = [part.filter(arrow("not_equal", part["values"], marker)) for part in parts]
-    return Counts(feature.key, parts, capacity)
+        kept &= np.diff(bytes_of(values)[1]) > 0 if isinstance(data, Strings) else values.to_numpy() != -1
+    return Counts(feature.key, [counts if kept.all() else counts.filter(pa.array(kept))], capacity)
 
 
-def _table(values: pa.Array, counts: Array) -> pa.Table:
+def _counted(codes: Array, values: pa.Array) -> pa.Table:
+    counts = np.zeros(len(values), np.int64)
+    bulk.fold_into("add", counts, codes, np.ones(len(codes), np.int8))
     kind = values.type
     wide = kind if kind == pa.uint64() else pa.int64() if pa.types.is_primitive(kind) else pa.large_binary()
-    return pa.table({"values": values.cast(wide), "counts": counts}).filter(pa.array(counts > 0)).drop_null()
-
-
-def _counted(values: pa.Array) -> pa.Table:
-    found = arrow("value_counts", values)
-    return _table(found.field("values"), found.field("counts").to_numpy())
-
-
-def _count_text(key: str, text: pa.Array) -> list[pa.Table]:
-    """A layer looks words up several times sooner than Arrow hashes them, so Arrow counts only the unexpected ones."""
-    expected = text[:_SAMPLE].cast(pa.large_binary()).unique().drop_null()
-    if len(text) < 16 * _SAMPLE or not 0 < len(expected) <= _FEW_WORDS:
-        return [_counted(text.cast(pa.large_binary()))]
-    ids = allocate((len(text),), INT64)
-    run_rule(VocabularyTable(key, tuple(expected.to_pylist())).look_up, Feature(key, Strings(Words(text))), False, ids)
-    counts = np.bincount(np.maximum(ids, UNKNOWN - 1, out=ids) - (UNKNOWN - 1), minlength=len(expected) + 2)
-    others = [_counted(text.cast(pa.large_binary()).filter(pa.array(ids == UNKNOWN)))] if counts[1] else []
-    return [_table(expected, counts[2:]), *others]
+    return pa.table({"values": values.cast(wide), "counts": counts})
 
 
 def _whole_numbers(feature: Feature) -> Array:

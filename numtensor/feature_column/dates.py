@@ -1,5 +1,6 @@
 """The parts of dates and times, as numbers."""
 
+import contextlib
 import datetime
 import itertools
 import math
@@ -15,30 +16,38 @@ from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import checked_key
 from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.numeric import NumericColumn, numeric_column
+from numtensor.kernels import bulk
 from numtensor.kernels.gpu.array import refuse_on_gpu
-from numtensor.ops.strings import arrow
+from numtensor.kernels.memory import allocate
+from numtensor.ops.each_string import TEXT, in_pieces
 from numtensor.tensor.frames import unwrap_column
-from numtensor.tensor.from_arrow import to_arrow
+from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.storage import Array, gpu_of
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.strings import Strings, valid_of
 from numtensor.tensor.tensor import TensorLike
 
-# Arrow's function for each part, and the length of its cycle.
+_SECOND, _DAY, _MICROSECONDS = 10**6, 86_400 * 10**6, pa.timestamp("us")
+# Arrow's function for each part, the length of its cycle, and the step in which it changes.
 _PARTS = {
-    "year": ("year", None),
-    "quarter": ("quarter", 4),
-    "month": ("month", 12),
-    "week": ("iso_week", None),
-    "day": ("day", None),
-    "dayofyear": ("day_of_year", 365.25),
-    "weekday": ("day_of_week", 7),
-    "hour": ("hour", 24),
-    "minute": ("minute", 60),
-    "second": ("second", 60),
+    "year": ("year", None, _DAY),
+    "quarter": ("quarter", 4, _DAY),
+    "month": ("month", 12, _DAY),
+    "week": ("iso_week", None, _DAY),
+    "day": ("day", None, _DAY),
+    "dayofyear": ("day_of_year", 365.25, _DAY),
+    "weekday": ("day_of_week", 7, _DAY),
+    "hour": ("hour", 24, _SECOND),
+    "minute": ("minute", 60, _SECOND),
+    "second": ("second", 60, _SECOND),
 }
 _WAVES = {"sin": np.sin, "cos": np.cos}
-PARTS = (*_PARTS, "timestamp", *(f"{part}_{wave}" for part, (_, cycle) in _PARTS.items() if cycle for wave in _WAVES))
+PARTS = (
+    *_PARTS,
+    "timestamp",
+    *(f"{part}_{wave}" for part, (_, cycle, _) in _PARTS.items() if cycle for wave in _WAVES),
+)
 _ALIASES = {"dayofweek": "weekday", "day_of_week": "weekday", "day_of_year": "dayofyear"}
+_MANY_TIMES = 1 << 12
 _WAVE_DIGITS = 12  # sin(pi) must be 0: a normalized column would scale its rounding error up to 1.
 _ISO_ZONE = r"\d[T ]\d.*(?:[Zz]|[+-]\d\d?(?::?\d\d?)?)$"
 # As microseconds, Unix seconds and milliseconds and digits such as 20240131 all fall within a year of 1970.
@@ -67,6 +76,22 @@ def parsed_times(key: str, text: pa.Array, format: str | None, timezone: str = "
         "assume_timezone", written.cast(pa.timestamp("us")), timezone, ambiguous="earliest", nonexistent="latest"
     ).cast(pa.int64())
     return local if format else arrow("if_else", pa.array(words.str.contains(_ISO_ZONE, na=False)), written, local)
+
+
+def _numbers(times: pa.Array) -> Array:
+    return (times.fill_null(times.drop_null()[:1].to_numpy().sum()) if times.null_count else times).to_numpy()
+
+
+def _ticks(clock: Array, unit: int) -> tuple[Array, Array | None]:
+    """Each day in the span, or each second of a day, and which one each time is in; or just the times, if fewer."""
+    if len(clock) < _MANY_TIMES:
+        return clock, None
+    first, last = (int(clock.min()) // _DAY, int(clock.max()) // _DAY) if unit == _DAY else (0, _DAY // _SECOND - 1)
+    if last - first > len(clock):
+        return clock, None
+    places = clock // unit
+    places -= first if unit == _DAY else places // (last + 1) * (last + 1)
+    return np.arange(first, last + 1) * unit, places
 
 
 def _typed_dates(column: Any) -> Iterator[Any]:
@@ -111,18 +136,23 @@ class DateParts:
                 f"Column {self.source!r} holds {naive}, which has no time zone, but is read in {self.timezone!r}. "
                 f"Say where its clock was, with .dt.tz_localize({self.timezone!r}) or .dt.tz_localize('UTC')."
             )
-        times = microseconds.cast(pa.timestamp("us", self.timezone))
-        local = microseconds.cast(pa.timestamp("us")) if self.timezone == "UTC" else arrow("local_timestamp", times)
-        found = {"timestamp": microseconds.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / 1e6}
-        out = np.empty((len(times), len(self.parts)))
-        for place, (part, _, wave) in enumerate(name.partition("_") for name in self.parts):
-            if part not in found:
-                found[part] = arrow(_PARTS[part][0], local).to_numpy(zero_copy_only=False)
-            out[:, place] = found[part]
-            if wave:
-                angles = found[part] * (math.tau / (_PARTS[part][1] or 1))
-                out[:, place] = _WAVES[wave](angles).round(_WAVE_DIGITS) + 0.0
-        return out
+        local = microseconds
+        if self.timezone != "UTC":
+            local = arrow("local_timestamp", microseconds.view(pa.timestamp("us", self.timezone))).view(pa.int64())
+        out, clock = allocate((len(self.parts), len(local)), np.dtype(np.float64)), _numbers(local)
+        ticks: dict[int, tuple[Array, Array | None]] = {}
+        for row, (part, _, wave) in zip(out, (name.partition("_") for name in self.parts), strict=True):
+            if part == "timestamp":
+                np.divide(_numbers(microseconds), 1e6, out=row)
+                continue
+            function, cycle, unit = _PARTS[part]
+            times, places = ticks.get(unit) or ticks.setdefault(unit, _ticks(clock, unit))
+            found = arrow(function, pa.array(times).view(_MICROSECONDS)).to_numpy().astype(np.float64)
+            found = _WAVES[wave](found * (math.tau / (cycle or 1))).round(_WAVE_DIGITS) + 0.0 if wave else found
+            row[:] = found if places is None else bulk.take(found, places)
+        if local.null_count:
+            out[:, ~valid_of(local)] = np.nan
+        return out.T
 
     def _microseconds(self, feature: Feature, typed: bool) -> pa.Array:
         data = feature.values
@@ -131,7 +161,7 @@ class DateParts:
         if feature.layout[-1] in ((), (1,)):
             if isinstance(data, Strings):
                 return self._parsed(data.to_arrow())
-            if feature.all_missing:
+            if not (typed and data.dtype == np.int64) and feature.all_missing:
                 return pa.nulls(feature.rows, pa.int64())
             if typed:
                 return to_arrow(data)
@@ -145,6 +175,9 @@ class DateParts:
         )
 
     def _parsed(self, text: pa.Array) -> pa.Array:
+        if self.format is None and self.timezone == "UTC":
+            with contextlib.suppress(pa.ArrowInvalid):  # Arrow takes the commonest spellings, and is far quicker.
+                return to_arrow(in_pieces(lambda part: part.view(TEXT).cast(_MICROSECONDS).view(pa.int64()), text))
         coded = text.dictionary_encode()
         return parsed_times(self.source, coded.dictionary, self.format, self.timezone).take(coded.indices)
 

@@ -25,7 +25,7 @@ from numtensor.tracing.captures import frozen
 
 _KINDS = [Abstract((None,), dtype) for dtype in (np.float64, bool, object)]
 _MOST_KEYS_TRIED = 4
-_BATCHES_PROBED = 8
+_BATCHES_PROBED, _VALUES_PROBED = 8, 1 << 15
 _ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
 
 
@@ -103,14 +103,15 @@ class Computed(PicklesFunctions):
 
 
 def _telling_rows(columns: list[Any]) -> list[int]:
-    """The ends, the extremes and the first gaps, where a statistic of the batch would show."""
+    """The ends, the first gaps and the extremes among the first values, where a statistic of the batch would show."""
     count = columns[0].shape[0]
     rows = {0, count - 1}
     for data in columns:
         if isinstance(data, np.ndarray) and data.size:
-            values = data.reshape(-1).astype(np.float64)
+            values = data.reshape(-1)[:_VALUES_PROBED].astype(np.float64)
             gaps = np.isnan(values)
-            places = gaps.argmax(), np.where(gaps, np.inf, values).argmin(), np.where(gaps, -np.inf, values).argmax()
+            least, most = np.where(gaps, np.inf, values).argmin(), np.where(gaps, -np.inf, values).argmax()
+            places = (gaps if gaps.any() else data != data).argmax(), least, most
             rows.update(int(place) * count // data.size for place in places)
     return sorted(rows)
 
@@ -188,7 +189,7 @@ class Separated:
             if not self.integers:
                 return pieces._data
             try:
-                return ops.strings.to_number(ops.where(pieces == "", "-1", pieces), dtypes.int64)._data
+                return ops.number_text.to_number(ops.where(pieces == "", "-1", pieces), dtypes.int64)._data
             except InvalidArgumentError as error:
                 raise prefixed(error, f"Column {self.key!r}") from None
 

@@ -14,6 +14,7 @@ from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.kernels.memory import address_of, contiguous
 from numtensor.tensor.convert import borrowed_storage
+from numtensor.tensor.dtypes import BY_NUMPY
 from numtensor.tensor.frames import column_names, column_of, columns_of
 from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import (
@@ -33,6 +34,7 @@ from numtensor.tensor.tensor import Tensor
 
 RAGGED, SPARSE = "ragged", "sparse"
 
+_NUMBERS = frozenset(dtype for dtype in BY_NUMPY if dtype.kind != "O")
 _WITH_SPLITS = (Ragged, Sparse)
 _TWO_OFFSETS = struct.Struct("qq")
 _BYTES_HEADER = bytes.__basicsize__ - 1
@@ -78,6 +80,8 @@ class Feature:
         self.splits = None
         if type(value) is Tensor:
             data = value._data
+        elif type(value) is np.ndarray and value.dtype in _NUMBERS:
+            data = value
         elif type(value) is list and len(value) == 1 and type(value[0]) is str and value[0].isascii():
             self._bind_one_word(value[0].encode())
             return

@@ -19,11 +19,10 @@ from numtensor.feature_column.learned import bucketized_column, categorical_colu
 from numtensor.feature_column.numeric import numeric_column
 from numtensor.feature_column.recipes import code_of
 from numtensor.feature_column.vocabulary import decoded
-from numtensor.ops.strings import arrow
 from numtensor.tensor import dtypes
 from numtensor.tensor.convert import borrowed_storage, exactly
 from numtensor.tensor.frames import column_names
-from numtensor.tensor.from_arrow import to_arrow
+from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.storage import Ragged, missing_mask, take_rows
 from numtensor.tensor.strings import Strings
 

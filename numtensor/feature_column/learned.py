@@ -22,7 +22,7 @@ from numtensor.feature_column.vocabulary import (
     VocabularyListCategoricalColumn,
     checked_unknowns,
     checked_words,
-    decoded,
+    listed,
 )
 from numtensor.kernels.codes import UNKNOWN
 from numtensor.kernels.program import Operand
@@ -222,21 +222,23 @@ class LearnedVocabularyColumn(VocabularyListCategoricalColumn, LearnedColumn):
         frequent = values[
             : min(room + len(old), len(values) if self.min_count == 1 else np.count_nonzero(counts >= self.min_count))
         ]
-        known = set(old)
-        found = (decoded(word) if isinstance(word, bytes) else word for word in frequent.to_pylist())
-        words = [*old, *(word for word in found if word not in known)][: self.max_size]
+        known, found = set(old), listed(frequent)
+        words = ([*old, *(word for word in found if word not in known)] if old else found)[: self.max_size]
         if not words and not self.num_oov_buckets:
             raise InvalidArgumentError(
                 f"No value of column {self.key!r} occurs {self.min_count} time(s). Lower min_count or add OOV buckets."
             )
-        return self.with_learned(words, self.first_size if update and self.is_fitted else len(words))
+        return self._with_words(tuple(words), self.first_size if update and self.is_fitted else len(words))
 
     def learned(self) -> list[Any]:
         return [self.vocabulary_list, self.first_size]
 
     def with_learned(self, *state: Any) -> Self:
         words, first_size = state
-        words = checked_words(self.key, words) if len(words) or not self.num_oov_buckets else ()
+        needed = len(words) or not self.num_oov_buckets
+        return self._with_words(checked_words(self.key, words) if needed else (), first_size)
+
+    def _with_words(self, words: tuple[Any, ...], first_size: int) -> Self:
         dtype = dtypes.int64 if words and isinstance(words[0], int) else dtypes.string
         size = whole_number("The size of the first vocabulary", first_size, 0, len(words))
         return dataclasses.replace(self, vocabulary_list=words, dtype=dtype, first_size=size, is_fitted=True)

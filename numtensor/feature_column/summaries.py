@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from numtensor import kernels
 from numtensor.errors import DTypeError, ResourceExhaustedError
+from numtensor.kernels import bulk
 from numtensor.kernels.memory import contiguous
-from numtensor.ops.strings import arrow
+from numtensor.tensor.from_arrow import arrow
+from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array
 
 KEPT_QUANTILES = 1 << 13
@@ -28,23 +30,9 @@ class Moments(NamedTuple):
 
     @staticmethod
     def of(values: Array) -> "Moments":
-        with np.errstate(all="ignore"):
-            # Measuring from a value of the column leaves a constant one with no spread at all.
-            origin = values[:1].sum(0, np.float64)
-            offsets = values - origin
-            if np.isfinite(totals := offsets.sum(0)).all():
-                counts = np.full(values.shape[1], len(values))
-                offsets -= (means := totals / max(len(values), 1))
-            else:
-                present = np.isfinite(values)
-                counts, origin = (
-                    present.sum(0),
-                    values[present.argmax(0), np.arange(values.shape[1])].astype(np.float64),
-                )
-                origin = np.where(counts, origin, 0)
-                offsets = np.where(present, values - origin, 0)
-                offsets = (offsets - (means := offsets.sum(0) / np.maximum(counts, 1))) * present
-            return Moments(counts, origin + means, np.einsum("ij,ij->j", offsets, offsets))
+        found = np.empty((3, values.shape[1]))
+        kernels.statistics.moments(contiguous(values.T).reshape(-1), len(values), *found)
+        return Moments(found[0].astype(np.int64), found[1], found[2])
 
     def merged(self, other: "Moments") -> "Moments":
         counts, distance = self.counts + other.counts, other.means - self.means
@@ -135,12 +123,12 @@ class Quantiles(NamedTuple):
 
 def _by_sampled_edges(values: Array) -> Ranks | None:
     """Counting between sampled values is several times quicker than sorting. None if it would be too coarse."""
-    sample = values[np.random.default_rng(0).integers(0, len(values), KEPT_QUANTILES)]
-    edges, repeats = np.unique(sample[np.isfinite(sample)], return_counts=True)
+    sample = values[np.random.default_rng(0).integers(0, len(values), 2 * KEPT_QUANTILES)]
+    edges, repeats = np.unique(sample[np.isfinite(sample)][:KEPT_QUANTILES], return_counts=True)
     alone = edges[repeats > 1]
     edges = np.union1d(edges, np.nextafter(alone, np.inf))
     counts, least = np.zeros(len(edges) + 1, np.int64), np.full(len(edges) + 1, np.inf)
-    kernels.folding.count_between(contiguous(values), edges, np.empty(256, np.int64), counts, least)
+    kernels.statistics.count_between(contiguous(values), edges, np.empty(256, np.int64), counts, least)
     mixed = np.delete(counts, edges.searchsorted(alone, "right"))
     return None if mixed.max() > counts.sum() * _COARSEST else Ranks(least[counts > 0], counts[counts > 0])
 
@@ -209,8 +197,9 @@ class Counts(NamedTuple):
         parts = self.parts
         if len(kinds) > 1:
             parts = [part.set_column(0, "values", part["values"].cast(pa.uint64())) for part in parts]
-        summed = pa.concat_tables(parts).group_by("values", use_threads=False).aggregate([("counts", "sum")])
-        values, counts = summed["values"], summed["counts_sum"].to_numpy()
+        whole = pa.concat_tables(parts).combine_chunks()
+        codes, values = numbered(whole["values"].chunk(0))
+        bulk.fold_into("add", counts := np.zeros(len(values), np.int64), codes, whole["counts"].to_numpy())
         if self.capacity is not None and len(counts) > self.capacity:
             least = np.partition(counts, -self.capacity - 1)[-self.capacity - 1]
             kept = np.argsort(-counts, kind="stable")[: self.capacity]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from numtensor import kernels
 from numtensor.codecs.records import read_tfrecords
@@ -26,7 +27,8 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.convert import borrowed_storage, dense, exactly
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.storage import missing_mask, to_list
+from numtensor.tensor.from_arrow import to_arrow
+from numtensor.tensor.storage import missing_mask
 from numtensor.tensor.strings import Strings
 
 
@@ -152,15 +154,24 @@ def checked_words(key: str, vocabulary: Any) -> tuple[Any, ...]:
             raise InvalidArgumentError(f"It must be a list of at least one value; got {reprlib.repr(vocabulary)}.")
         if missing_mask(data).any():
             raise InvalidArgumentError("It has a missing value, which never gets an id. Remove it, as with .dropna().")
-        words = to_list(data if isinstance(data, Strings) or data.dtype == np.uint64 else exactly(data, dtypes.int64))
+        as_given = isinstance(data, Strings) or data.dtype == np.uint64
+        words = listed(to_arrow(data if as_given else exactly(data, dtypes.int64)))
     except InvalidArgumentError as error:
         raise prefixed(error, subject) from None
-    if isinstance(data, Strings):
-        words = [decoded(word) for word in words]
     if len(set(words)) < len(words):
         repeated = collections.Counter(words).most_common(1)[0][0]
         raise InvalidArgumentError(f"{subject} has {repeated!r} more than once. Remove the repeats.")
     return tuple(words)
+
+
+def listed(values: pa.Array) -> list[Any]:
+    """Integers, or text as `str` wherever it is UTF-8."""
+    if values.type != pa.large_binary():
+        return values.to_numpy().tolist()
+    try:
+        return values.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
+    except pa.ArrowInvalid:
+        return list(map(decoded, values.to_pylist()))
 
 
 def decoded(word: bytes) -> str | bytes:

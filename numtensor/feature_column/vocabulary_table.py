@@ -7,23 +7,16 @@ import numpy as np
 from numtensor import kernels
 from numtensor.feature_column.features import Feature
 from numtensor.feature_column.lowering import Lowering, Source, Texts, run_rule
-from numtensor.kernels.codes import UNKNOWN
 from numtensor.kernels.program import Operand
+from numtensor.kernels.word_table import empty_table
 from numtensor.tensor.strings import Strings
-
-_ROOMY_SLOT_BITS = 13  # A table this small stays in the cache, so it can be nearly empty and never collide.
 
 
 class VocabularyTable:
     def __init__(self, key: str, words: tuple[Any, ...]) -> None:
         self._entries = Feature(key, words)  # The table points into this memory.
-        bits = len(words).bit_length()
-        self._slot_bits = max(bits + 1, min(bits + 6, _ROOMY_SLOT_BITS))
-        arrays = {
-            "slots": np.full(1 << self._slot_bits, UNKNOWN, np.int32),
-            "keys": np.zeros((len(words), kernels.vocabulary.KEY_WORDS), np.uint64),
-            "words": np.empty(len(words), np.int64),
-        }
+        arrays = empty_table(len(words))
+        self._shift = arrays.pop("shift")
         self._arrays: dict[Any, dict[str, Any]] = {None: arrays}
         run_rule(self._learn, self._entries, markers=False, out=np.empty(len(words), np.int64), serial=True)
 
@@ -45,7 +38,7 @@ class VocabularyTable:
         lowering.add(
             kernels.vocabulary.find_words,
             splits=lowering.splits(source),
-            shift=64 - self._slot_bits,
+            shift=self._shift,
             **self._arrays_on(lowering.gpu),
             learn=learn,
             heads=lowering.buffer(kernels.vocabulary.HEAD_WORDS),

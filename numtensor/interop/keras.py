@@ -86,7 +86,7 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
         parts = [
             inputs[_FIXED][:, p] if isinstance(p, slice) else self._combined(p, inputs) for p in self._halves.parts
         ]
-        return keras.ops.concatenate(parts, 1)
+        return parts[0] if len(parts) == 1 else keras.ops.concatenate(parts, 1)
 
     def _combined(self, lookup: Lookup, inputs: Any) -> Any:
         ops = keras.ops

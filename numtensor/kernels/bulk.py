@@ -9,7 +9,7 @@ import numpy as np
 from numtensor import kernels
 from numtensor.kernels import gpu as backend
 from numtensor.kernels import threads
-from numtensor.kernels.broadcasting import LARGE
+from numtensor.kernels.broadcasting import LARGE, Link, run_chain
 from numtensor.kernels.gpu.array import DeviceArray, on_host
 from numtensor.kernels.memory import allocate, contiguous
 
@@ -25,7 +25,7 @@ UFUNCS = {
     "bitwise_or": np.bitwise_or,
 }
 
-_MANY_GATHERED = 1 << 15
+_MANY_GATHERED = _MANY_SELECTED = 1 << 15
 _MANY_SCATTERED = 1 << 12  # NumPy's `ufunc.at` is slow on rows.
 _FOLDED_AT_ONCE = 1 << 19  # Fixed, so that a float sum does not depend on the number of threads.
 _MOST_LANES = 256
@@ -63,6 +63,28 @@ def take(table: Array, indices: Array, axis: int = 0) -> Array:
         )
     check_indices(indices, rows)
     raise AssertionError
+
+
+def select(condition: Array, values: Array, filler: Any) -> Array:
+    """`np.where(condition, values, filler)` in the dtype of `values`. NumPy's branches on each element."""
+    filler = np.array(filler, values.dtype)
+    if type(values) is not np.ndarray or values.size < _MANY_SELECTED:
+        return np.where(condition, values, filler)
+    return run_chain((Link("select", (0, 1, 2), values.dtype),), [condition, values, filler], values.shape)
+
+
+def search(edges: Array, values: Array, side: Any) -> Array:
+    """`edges.searchsorted(values, side)` for a vector of edges."""
+    if values.size < LARGE or values.dtype == np.float16:
+        return np.asarray(edges.searchsorted(values, side))
+    out, edges = allocate(values.shape, np.dtype(np.int64)), contiguous(edges)
+    wanted, flat = contiguous(values).reshape(-1), out.reshape(-1)
+
+    def fill(start: int, stop: int) -> None:
+        kernels.statistics.search(edges, wanted[start:stop], side == "right", flat[start:stop])
+
+    threads.in_parts(fill, len(flat), 4 * len(flat))
+    return out
 
 
 def check_indices(indices: Array, rows: int) -> None:
@@ -173,6 +195,18 @@ def accumulate(rule: str, values: Array, axis: int) -> Array:
     if type(values) is DeviceArray:
         return backend.folding.accumulate(rule, values, axis)
     return UFUNCS[rule].accumulate(values, axis, values.dtype, allocate(values.shape, values.dtype))
+
+
+def fold_runs(rule: str, values: Array, splits: Array, identity: Array) -> Array:
+    """Reduce each run of a vector on the CPU, in the dtype of `identity`."""
+    out, kernel = allocate((len(splits) - 1,), identity.dtype), kernels.folding.using(kernels.folding.fold_runs, rule)
+    values, splits = contiguous(values), contiguous(splits)
+
+    def fill(start: int, stop: int) -> None:
+        kernel(values, splits[start : stop + 1], identity.reshape(1), out[start:stop])
+
+    threads.in_parts(fill, len(out), len(values) / 2)
+    return out
 
 
 def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:

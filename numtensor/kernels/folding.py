@@ -44,7 +44,7 @@ def fold_rows(values: Inputs, count: int, inner: int, identity: Inputs, lanes: O
 
 
 @reordered
-def _plus(total: Any, value: Any) -> Any:
+def plus(total: Any, value: Any) -> Any:
     return total + value
 
 
@@ -54,7 +54,7 @@ def add_runs(values: Inputs, count: int, out: Outputs) -> None:
     for run in range(len(out)):
         total = 0.0
         for i in range(run * count, (run + 1) * count):
-            total = _plus(total, np.float64(values[uint64(i)]))
+            total = plus(total, np.float64(values[uint64(i)]))
         out[run] = total
 
 
@@ -72,25 +72,12 @@ def fold_into(values: Inputs, rows: Inputs, width: int, out: Outputs) -> None:
 
 
 @Kernel
-def count_between(values: Inputs, edges: Inputs, cells: Outputs, counts: Outputs, least: Outputs) -> None:
-    """For each range that the sorted `edges` make, how many finite values are in it, and the least of them.
-
-    `cells` is scratch. Searching for that many values in step hides the wait for each edge.
-    """
-    for start in range(0, len(values), len(cells)):
-        size, span = min(len(cells), len(values) - start), len(edges)
-        for i in range(size):
-            cells[i] = 0
-        while span:
-            half = (span + 1) >> 1
-            for i in range(size):
-                cells[i] += half * (edges[uint64(cells[i] + half - 1)] <= values[uint64(start + i)])
-            span -= half
-        for i in range(size):
-            cell, value = uint64(cells[i]), values[uint64(start + i)]
-            if abs(value) < np.inf:
-                counts[cell] += 1
-                least[cell] = min(least[cell], value)
+def fold_runs(values: Inputs, splits: Inputs, identity: Inputs, out: Outputs) -> None:
+    for row in range(len(out)):
+        total = identity[0]
+        for i in range(splits[row], splits[row + 1]):
+            total = combine(total, values[uint64(i)])
+        out[row] = total
 
 
 @Kernel

@@ -46,6 +46,15 @@ def copy_runs(values: Inputs, starts: Inputs, targets: Inputs, lengths: Inputs, 
             out[uint64(target + j)] = values[uint64(source + j)]
 
 
+@Kernel
+def place_values(splits: Inputs, out: Outputs, start: int, stop: int) -> None:
+    """For each value of ragged rows, the pair of its row and its position there."""
+    for row in range(start, stop):
+        first = splits[row]
+        for i in range(first, splits[row + 1]):
+            out[uint64(2 * i)], out[uint64(2 * i + 1)] = row, i - first
+
+
 @scalar
 def counted(first: Any, step: Any, position: int) -> Any:
     return product(type(step)(position), step) + first

@@ -59,6 +59,8 @@ def hash_texts(
             ids[i] = MISSING
         elif not only_unknown or ids[i] == UNKNOWN:
             prefetch(texts[i], TEXT_LOOKAHEAD)
+            for line in range(64, lengths[i], 64):
+                prefetch(texts[i], TEXT_LOOKAHEAD + line)
             ids[i] = first + hash_bucket(fingerprint(texts[i], 0, lengths[i]), buckets)
     return DONE
 
@@ -97,8 +99,11 @@ def identity_ids(
     rows: int, splits: Int64s, numbers: Int64s, marks: Int64s, signed: int, buckets: int, default: int, ids: Int64s
 ) -> int:
     """Without a default, which is then UNKNOWN, an id out of range is refused. Only a sparse -1 passes."""
+    outside = False
     for i in range(splits[rows] - splits[0]):
         ids[i] = MISSING if marks[i] == MISSING else numbers[i]
+        outside |= (marks[i] != MISSING) & bool(uint64(numbers[i]) >= uint64(buckets))
+    for i in range(splits[rows] - splits[0] if outside else 0):
         if (marks[i] != MISSING) & (uint64(numbers[i]) >= uint64(buckets)):
             if default == UNKNOWN and not (signed and numbers[i] == UNKNOWN):
                 return splits[0] + i + 1

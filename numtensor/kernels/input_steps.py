@@ -84,6 +84,25 @@ def read_text(
 
 
 @Step
+def read_fixed_text(
+    rows: int,
+    splits: Int64s,
+    width: int,
+    skipped: int,
+    valid: Bytes,
+    gaps: int,
+    data: int,
+    texts: Int64s,
+    lengths: Int64s,
+) -> int:
+    """Values of `width` bytes each, such as numbers, as text."""
+    first = skipped + splits[0]
+    for i in range(splits[rows] - splits[0]):
+        texts[i], lengths[i] = data + (first + i) * width, _length_or_missing(width, 0, valid, gaps, first + i)
+    return DONE
+
+
+@Step
 def read_text_views(
     rows: int,
     splits: Int64s,
@@ -128,6 +147,10 @@ def read_weights(
     for row in range(rows):
         first_id, id_count = splits[row] - splits[0], splits[row + 1] - splits[row]
         first, count = own_splits[row], own_splits[row + 1] - own_splits[row]
+        if id_count == count and not gaps:
+            for j in range(count):
+                weights[first_id + j] = values[first + j]
+            continue
         any_weight = False
         for j in range(max(id_count, count)):
             weight = values[first + j] if j < count and not (gaps and not valid[first + j]) else math.nan

@@ -21,6 +21,13 @@ def clear(rows: int, out: Floats, stride: int) -> int:
 
 
 @scalar
+def _fetch_next_tile(values: Values, count: int) -> None:
+    """The processor follows only a few dozen columns by itself."""
+    for i in range(count, 2 * count, 8):
+        prefetch(values, i)
+
+
+@scalar
 def _number(values: Values, valid: Bytes, gaps: int, position: int, default: float32) -> float32:
     value = float32(values[position])
     return default if value != value or (gaps and not valid[position]) else value
@@ -31,6 +38,7 @@ def write_numbers(
     rows: int, values: Values, valid: Bytes, gaps: int, width: int, defaults: Floats, out: Floats, stride: int
 ) -> int:
     """`values` and `valid` start at the tile."""
+    _fetch_next_tile(values, rows * width)
     if width == 1:
         default = defaults[0]
         for row in range(rows):
@@ -42,20 +50,40 @@ def write_numbers(
     return DONE
 
 
+@scalar
+def _standardise(
+    rows: int,
+    values: Values,
+    valid: Bytes,
+    gaps: int,
+    width: int,
+    j: int,
+    terms: Doubles,
+    flag: int,
+    out: Floats,
+    stride: int,
+) -> None:
+    mean, scale, default, fill = terms[4 * j], terms[4 * j + 1], terms[4 * j + 2], terms[4 * j + 3]
+    for row in range(rows):
+        value = float64(values[row * width + j])
+        value = default if (value != value) | (gaps != 0 and not valid[row * width + j]) else value
+        missing = not abs(value) < math.inf
+        out[row * stride + j] = ((fill if missing else value) - mean) * scale
+        if flag:
+            out[row * stride + width] = missing | (j > 0 and out[row * stride + width] > 0)
+
+
 @Step
 def write_standardised(
     rows: int, values: Values, valid: Bytes, gaps: int, width: int, terms: Doubles, flag: int, out: Floats, stride: int
 ) -> int:
     """For each of a row's numbers, `terms` has its mean, its scale, the default for a gap, and what fills one then."""
+    _fetch_next_tile(values, rows * width)
+    if width == 1 and not gaps:  # Told so, the compiler makes a far tighter loop.
+        _standardise(rows, values, valid, 0, 1, 0, terms, flag, out, stride)
+        return DONE
     for j in range(width):
-        mean, scale, default, fill = terms[4 * j], terms[4 * j + 1], terms[4 * j + 2], terms[4 * j + 3]
-        for row in range(rows):
-            value = float64(values[row * width + j])
-            value = default if value != value or (gaps and not valid[row * width + j]) else value
-            missing = not abs(value) < math.inf
-            out[row * stride + j] = ((fill if missing else value) - mean) * scale
-            if flag and (missing or not j):
-                out[row * stride + width] = missing
+        _standardise(rows, values, valid, gaps, width, j, terms, flag, out, stride)
     return DONE
 
 
@@ -89,7 +117,10 @@ def write_counts(
 
 @Step
 def check_ids(rows: int, splits: Int64s, ids: Int64s, lowest: int, buckets: int) -> int:
+    wrong = False
     for i in range(splits[rows] - splits[0]):
+        wrong |= (ids[i] != MISSING) & ((ids[i] < lowest) | (ids[i] >= buckets))
+    for i in range(splits[rows] - splits[0] if wrong else 0):
         if ids[i] != MISSING and not lowest <= ids[i] < buckets:
             return splits[0] + i + 1
     return DONE
@@ -142,7 +173,7 @@ def weigh_embeddings(
         whole &= starts[i] >= 0
     for row in range(rows):
         total = squares = float64(splits[row + 1] - splits[row] if whole else 0)
-        for i in range(splits[row] - first, 0 if whole else splits[row + 1] - first):
+        for i in range(splits[row] - first, 0 if whole or combiner == SUM else splits[row + 1] - first):
             total += factors[i]
             squares += factors[i] * factors[i]
         divisors[row] = combiner_divisor(combiner, total, squares)
@@ -187,7 +218,7 @@ def _lane_combiner(lanes: int) -> Callable[..., None]:
     return combine
 
 
-_combine_32, _combine_8, _combine_1 = map(_lane_combiner, (32, 8, 1))
+_combine_32, _combine_16, _combine_8, _combine_1 = map(_lane_combiner, (32, 16, 8, 1))
 
 
 @Step
@@ -209,7 +240,9 @@ def combine_embeddings(
         first, stop = splits[row] - splits[0], splits[row + 1] - splits[0]
         for k in range(0, dimension & ~31, 32):
             _combine_32(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)
-        for k in range(dimension & ~31, dimension & ~7, 8):
+        for k in range(dimension & ~31, dimension & ~15, 16):
+            _combine_16(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)
+        for k in range(dimension & ~15, dimension & ~7, 8):
             _combine_8(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)
         for k in range(dimension & ~7, dimension):
             _combine_1(first, stop, last, starts, factors, table, k, divisors[row], out, row * stride)

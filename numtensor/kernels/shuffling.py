@@ -3,7 +3,10 @@
 from numpy import int64, uint64
 
 from numtensor.kernels.compiling import Inputs, Int64s, Kernel
+from numtensor.kernels.intrinsics import prefetch
 from numtensor.kernels.sampling import random_bits
+
+_LOOKAHEAD = 24
 
 
 @Kernel
@@ -12,9 +15,12 @@ def draw(buffer: Int64s, held: int, arrivals: Int64s, width: int, key: int, draw
 
     An arrival takes the place of each one drawn. When there are no more, the buffer's last element does.
     """
-    for i in range(len(out) // width):
-        place = int64(random_bits(key, drawn + i) % uint64(held)) * width
-        arrived = i * width < len(arrivals)
+    count, arriving = len(out) // width, len(arrivals) // width
+    for i in range(count):  # The places come first, so that they can be fetched ahead.
+        out[uint64(i * width)] = int64(random_bits(key, drawn + i) % uint64(held - max(i - arriving, 0))) * width
+    for i in range(count):
+        prefetch(buffer, out[uint64(min(i + _LOOKAHEAD, count - 1) * width)])
+        place, arrived = out[uint64(i * width)], i < arriving
         held -= not arrived
         for k in range(width):
             out[uint64(i * width + k)] = buffer[uint64(place + k)]

@@ -25,10 +25,12 @@ def _stirred(value: UInt64) -> UInt64:
 
 @scalar
 def _same_rest(text: Bytes, length: int, other: Bytes) -> bool:
-    at = length - 8
-    while at > HEAD_BYTES - 8 and load64(text, at) == load64(other, at):
-        at -= 8
-    return at <= HEAD_BYTES - 8
+    if length <= HEAD_BYTES:
+        return True
+    differences = load64(text, length - 8) ^ load64(other, length - 8)
+    for word in range(HEAD_WORDS, length >> 3):
+        differences |= load64(text, 8 * word) ^ load64(other, 8 * word)
+    return not differences
 
 
 @scalar
@@ -47,10 +49,11 @@ def find_slot(
     text: Bytes, length: int, heads: UInt64s, at: int, slots: Int32s, shift: int, keys: UInt64s, words: Texts
 ) -> int:
     """The slot that holds the word's position, or the empty one where it would go. Its head is at `heads[at]`."""
-    mixed, rest = _mixed_head(heads, at, length), length - 8
-    while rest > HEAD_BYTES - 8:
-        mixed = _stirred(mixed) + load64(text, rest)
-        rest -= 8
+    mixed = _mixed_head(heads, at, length)
+    if length > HEAD_BYTES:
+        mixed += _stirred(load64(text, length - 8))
+        for word in range(HEAD_WORDS, length >> 3):  # No term waits for another.
+            mixed += _stirred(_stirred(load64(text, 8 * word) + uint64(word) * _B))
     slot = int64(_stirred(mixed) >> uint64(shift))
     while slots[slot] != UNKNOWN:
         if _same_key(heads, at, length, keys, slots[slot]) and _same_rest(text, length, words[slots[slot]]):
@@ -73,7 +76,7 @@ def find_words(
     heads: UInt64s,
     ids: Int64s,
 ) -> int:
-    """Look each text up. With `learn`, enter it first, under its position in the input.
+    """Look each text up. With `learn`, enter a new one first, under the next number.
 
     Four tight loops without branches settle the short words whose first slot decides. The last loop does the rest.
     """
@@ -91,10 +94,14 @@ def find_words(
         ids[i] = _UNSETTLED if doubtful else MISSING if length == MISSING else found
         unsettled |= doubtful
     for i in range(count if unsettled else 0):
-        if learn or ids[i] == _UNSETTLED:
+        if ids[i] == _UNSETTLED or (learn and ids[i] == UNKNOWN):
+            if lengths[i] > HEAD_BYTES:
+                for line in range(0, lengths[i], 64):
+                    prefetch(texts[i], TEXT_LOOKAHEAD + line)
             slot = find_slot(texts[i], lengths[i], heads, HEAD_WORDS * i, slots, shift, keys, words)
-            if learn:
-                position = slots[slot] = splits[0] + i
+            if learn and slots[slot] == UNKNOWN:
+                position = slots[slot] = slots[1 << (64 - shift)]
+                slots[1 << (64 - shift)] += 1
                 copy_head(keys, KEY_WORDS * position, texts[i], lengths[i])
                 keys[KEY_WORDS * position + HEAD_WORDS], words[position] = lengths[i], texts[i]
             ids[i] = slots[slot]

@@ -1,5 +1,6 @@
 """A layer's call as an op, with its tables as inputs, so that traces and gradient tapes can follow it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from numtensor.layers.sparse_output import embedding_factors
 from numtensor.ops.callbacks import SEVERAL, items_of
 from numtensor.tensor import dtypes
 from numtensor.tensor.indexed_slices import IndexedSlices
-from numtensor.tensor.op import Effect, Op, apply
+from numtensor.tensor.op import Devices, Effect, Op, apply
 from numtensor.tensor.placement import is_unplaced, unplaced
 from numtensor.tensor.ragged import wrap
-from numtensor.tensor.storage import map_arrays
+from numtensor.tensor.storage import map_arrays, reshaped
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -76,14 +77,22 @@ def _table_gradient(column: EmbeddingColumn, factors: Any, g: Tensor, table: Ten
     return IndexedSlices(values, ids, ops.shape(table, dtypes.int64))
 
 
-# Both read the tables through the encoder's variables, which hold what the table inputs were just read from.
-_ENCODE = Op(
-    "encode",
-    lambda *inputs, encoder: encode_dense(encoder, _batch(encoder, inputs)),
-    _infer,
-    gradient=_gradient,
-    effect=Effect.READS,
-)
+def _evaluate(*inputs: Any, encoder: Encoder) -> Any:
+    return encode_dense(encoder, _batch(encoder, inputs))
+
+
+def _many_batches(*inputs: Any, encoder: Encoder) -> Any:
+    batches = inputs[0].shape[:2]
+    if len(batches) < 2 or any(data.shape[:2] != batches for data in inputs):
+        return NotImplemented
+    rows = [reshaped(data, (math.prod(batches), *data.shape[2:])) for data in inputs]
+    return _evaluate(*rows, encoder=encoder).reshape(*batches, encoder.width)
+
+
+# Without tables and functions nothing can change a batch's features, so a pipeline may encode many batches at once.
+_ENCODE_FIXED = Op("encode_fixed", _evaluate, _infer, _many_batches, _gradient, devices=Devices.ANY)
+# These two read the tables through the encoder's variables, which hold what the table inputs were just read from.
+_ENCODE = Op("encode", _evaluate, _infer, gradient=_gradient, effect=Effect.READS)
 _FACTORS = Op(
     "embedding_factors",
     lambda *inputs, encoder, column: embedding_factors(encoder, _batch(encoder, inputs), column),
@@ -94,6 +103,5 @@ _FACTORS = Op(
 
 def encode_as_op(encoder: Encoder, batch: Any, with_tables: bool) -> Tensor:
     inputs = [input_tensor(batch, key) for key in encoder.batch_keys]
-    return apply(
-        _ENCODE, *inputs, *[variable.value() for variable in encoder.variables if with_tables], encoder=encoder
-    )
+    op = _ENCODE if encoder.variables or encoder.inputs != encoder.keys else _ENCODE_FIXED
+    return apply(op, *inputs, *[variable.value() for variable in encoder.variables if with_tables], encoder=encoder)

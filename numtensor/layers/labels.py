@@ -13,8 +13,7 @@ from numtensor.feature_column.counting import count_values
 from numtensor.feature_column.features import Feature, storage_of
 from numtensor.feature_column.summaries import Counts
 from numtensor.feature_column.vocabulary import checked_words, decoded
-from numtensor.ops.strings import arrow
-from numtensor.tensor.from_arrow import to_arrow
+from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import Array, missing_mask, to_array
 from numtensor.tensor.strings import Strings

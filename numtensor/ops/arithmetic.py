@@ -10,7 +10,7 @@ from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.ops.arguments import borrowed, of_one_dtype
 from numtensor.ops.elementwise import FLOATS, NUMBERS, SIGNED, Elementwise, Large, binary, unary
-from numtensor.ops.strings import joined_pairwise
+from numtensor.ops.string_pairs import joined_pairwise
 from numtensor.tensor.operators import operator
 from numtensor.tensor.storage import Array
 

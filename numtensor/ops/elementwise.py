@@ -10,6 +10,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError
+from numtensor.kernels import bulk
 from numtensor.kernels import gpu as backend
 from numtensor.kernels.broadcasting import LARGE, Link, run_chain, run_numpy
 from numtensor.kernels.gpu.array import ARRAYS, DeviceArray, on_host, refuse_on_gpu
@@ -118,7 +119,7 @@ class Elementwise(Op):
                 refuse_on_gpu(f"{self.name} of strings")
             return self._text(*inputs, **attributes)
         # Gaps become 1, which no op refuses.
-        filled = [np.where(d.valid, d.values, d.dtype.type(1)) if isinstance(d, Masked) else d for d in inputs]
+        filled = [bulk.select(d.valid, d.values, 1) if isinstance(d, Masked) else d for d in inputs]
         result: Any = self._evaluate(*filled, **attributes)
         gaps = functools.reduce(np.logical_or, [missing_mask(data) for data in inputs if isinstance(data, Masked)])
         return with_gaps(result, np.broadcast_to(~gaps, result.shape))

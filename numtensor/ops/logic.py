@@ -10,7 +10,7 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.kernels.gpu.array import as_array
 from numtensor.ops.arguments import borrowed, of_one_dtype, operand
 from numtensor.ops.elementwise import ANYTHING, BITS, BOOL, FLOATS, NUMBERS, Elementwise, binary, unary
-from numtensor.ops.strings import equal_pairwise
+from numtensor.ops.string_pairs import equal_pairwise
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.storage import Dense, Masked, combined, missing_mask, rearranged, to_array, with_gaps

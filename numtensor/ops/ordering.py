@@ -1,5 +1,6 @@
 """Sorting, searching and finding distinct values."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,13 +8,14 @@ import pyarrow as pa
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
-from numtensor.kernels import threads
+from numtensor.kernels import bulk, threads
 from numtensor.kernels.memory import INT64, allocate, copy_of
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
     axis_argument,
     borrowed,
     index_dtype,
+    known,
     merged,
     of_one_dtype,
     operand,
@@ -23,14 +25,17 @@ from numtensor.ops.arguments import (
 )
 from numtensor.tensor import dtypes
 from numtensor.tensor.from_arrow import to_arrow
+from numtensor.tensor.numbering import first_positions, numbered
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array, Dense, to_array
+from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
 __all__ = ["argsort", "searchsorted", "sort", "top_k", "unique", "unique_with_counts"]
 
 _PACKED_FROM = 1 << 10  # Values. Sorting keys with their positions attached is far quicker than a stable argsort.
+_SAMPLED_FROM = 1 << 9
 _NANOSECONDS_PER_SORTED = 5
 
 
@@ -107,6 +112,26 @@ def argsort(
     return ops.cast(_ordered(_ARGSORT, values, axis, direction), dtypes.int32)
 
 
+def _top(x: Dense, k: int) -> Array:
+    """In long rows, only the values that reach the `k`-th largest of a sample are sorted."""
+    require_kinds("top_k", x, "iuf")
+    values = to_array(x)
+    if not values.ndim or not 0 <= k <= values.shape[-1]:
+        raise InvalidArgumentError(f"top_k cannot take {k} values from the last axis of shape {values.shape}.")
+    if not k or (length := values.shape[-1]) < max(_SAMPLED_FROM, 16 * k):
+        return _argsort(values, values.ndim - 1, descending=True)[..., :k]
+    out = np.empty((*values.shape[:-1], k), INT64)
+    for place in np.ndindex(values.shape[:-1]):
+        row = values[place]
+        least = _flipped(np.partition(_flipped(row[:: math.isqrt(length // k) // 2]), k - 1)[k - 1])
+        high = np.flatnonzero(row >= least) if least == least else np.arange(length)
+        out[place] = high[_argsort(row[high], 0, descending=True)[:k]]
+    return out
+
+
+_TOP = Op("top", _top, lambda x, k: Abstract((*x.shape[:-1], *known([k])), np.int64), _top, devices=Devices.CPU)
+
+
 class TopK(NamedTuple):
     values: Tensor
     indices: Tensor
@@ -115,8 +140,8 @@ class TopK(NamedTuple):
 def top_k(input: Any, k: Any = 1, sorted: bool = True, index_type: Any = dtypes.int32, name: str | None = None) -> TopK:
     """The `k` largest values on the last axis and their positions. They are always sorted, largest first."""
     x, k = operand(input), size_argument("k", k)
-    order = argsort(x, direction="DESCENDING")
-    positions = ops.slice(order, [0] * x.ndim, [*[-1] * (x.ndim - 1), k])
+    axis_argument(-1, x.ndim)
+    positions = apply(_TOP, x, k=k)
     return TopK(_along(x, positions, -1), ops.cast(positions, index_dtype(index_type)))
 
 
@@ -130,17 +155,12 @@ def _infer_search(edges: Any, values: Any, side: str) -> Abstract:
 
 
 def _search(edges: Dense, values: Dense, side: Any) -> Array:
-    out, bounds, wanted = allocate(_infer_search(edges, values, side).shape, INT64), to_array(edges), to_array(values)
-    if bounds.ndim > 1:
-        for row in np.ndindex(bounds.shape[:-1]):
-            out[row] = bounds[row].searchsorted(wanted[row], side)
-        return out
-    flat, wanted = out.reshape(-1), wanted.reshape(-1)
-
-    def fill(start: int, stop: int) -> None:
-        flat[start:stop] = bounds.searchsorted(wanted[start:stop], side)
-
-    threads.in_parts(fill, len(flat), 20 * len(flat))
+    shape, bounds, wanted = _infer_search(edges, values, side).shape, to_array(edges), to_array(values)
+    if bounds.ndim == 1:
+        return bulk.search(bounds, wanted, side)
+    out = allocate(shape, INT64)
+    for row in np.ndindex(bounds.shape[:-1]):
+        out[row] = bounds[row].searchsorted(wanted[row], side)
     return out
 
 
@@ -162,17 +182,18 @@ def searchsorted(
 
 def first_appearances(x: Dense) -> Array:
     """Number the distinct values of a vector in the order in which they appear. All gaps count as one value."""
+    if isinstance(x, Strings) and x.codes is not None and len(x.words.array) < len(x.codes):
+        return first_appearances(np.append(numbered(x.words.binary)[0], -1).astype(x.codes.dtype)[x.codes])
     floats = isinstance(x, np.ndarray) and x.dtype.kind == "f"
     array = pa.array(np.add(to_array(x), 0, dtype=np.float64), from_pandas=True) if floats else to_arrow(x)
-    return array.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    numbers, _ = numbered(array)
+    if array.null_count:
+        gaps = int(numbers[: numbers.argmin()].max(initial=-1)) + 1
+        numbers = np.append(np.delete(np.arange(numbers.max() + 2), gaps), gaps)[numbers]
+    return numbers.astype(INT64, copy=False)
 
 
-def first_positions(numbers: Array) -> Array:
-    """Where each number that `first_appearances` gave occurs first."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
-
-
-_NUMBERED = Op("first_appearances", first_appearances, lambda x: Abstract(x.shape, np.int32), devices=Devices.CPU)
+_NUMBERED = Op("first_appearances", first_appearances, lambda x: Abstract(x.shape, np.int64), devices=Devices.CPU)
 _FIRSTS = Op("firsts", first_positions, lambda numbers: Abstract((None,), np.int64), devices=Devices.CPU)
 
 

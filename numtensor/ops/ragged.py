@@ -5,8 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels.gpu.array import on_host
 from numtensor.ops.arguments import axis_argument, borrowed, of_one_dtype
 from numtensor.ops.creation import range_bounds, ranges
 from numtensor.ops.partitions import ragged_from_tensor, ragged_values
@@ -15,6 +18,7 @@ from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.placement import follows_inputs
 from numtensor.tensor.ragged import RaggedTensor
+from numtensor.tensor.storage import take_runs
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -72,7 +76,27 @@ def range(starts: Any, limits: Any = None, deltas: Any = 1, dtype: Any = None, n
     return apply(_RANGES, *bounds)
 
 
-def _picked(values: Any, positions: RaggedTensor) -> RaggedTensor:
+def _take_runs(values: Any, starts: Any, limits: Any) -> Any:
+    return take_runs(values, on_host(starts), np.maximum(on_host(limits) - on_host(starts), 0))
+
+
+def _runs_gradient(_: int, g: Tensor, y: Any, values: Tensor, starts: Tensor, limits: Tensor) -> Any:
+    return ops.unsorted_segment_sum(g, range(starts, limits).values, ops.shapes.sizes(values)[0])
+
+
+_RUNS = Op(
+    "runs",
+    _take_runs,
+    lambda values, starts, limits: Abstract((starts.shape[0], None, *values.shape[1:]), values.dtype, 1),
+    gradient=_runs_gradient,
+)
+
+
+def _between(values: Any, starts: Tensor, limits: Tensor, step: int = 1) -> RaggedTensor:
+    """A row for each range of `values`. The ranges are within them."""
+    if type(step) is int and step == 1 and type(values) is Tensor and starts.ndim:
+        return apply(_RUNS, values, starts, limits)
+    positions = range(starts, limits, step)
     return positions.with_values(ops.gather(values, positions.values))
 
 
@@ -81,7 +105,7 @@ def gather(x: RaggedTensor, rows: Tensor) -> Any:
     if rows.ndim > 1:
         nested = ragged_from_tensor(rows)
         return nested.with_values(gather(x, nested.values))
-    picked = _picked(x.values, range(ops.gather(x.row_starts(), rows), ops.gather(x.row_limits(), rows)))
+    picked = _between(x.values, ops.gather(x.row_starts(), rows), ops.gather(x.row_limits(), rows))
     return picked if rows.ndim else picked.values
 
 
@@ -121,9 +145,8 @@ def _index_rows(x: RaggedTensor, key: tuple[Any, ...]) -> Any:
                 chosen = ops.clip_by_value(end + lengths * ops.cast(end < 0, dtypes.int64), low, high)
             return x.row_starts() + chosen
 
-        x = _picked(
-            x.values,
-            range(place(first.start, low if step > 0 else high), place(first.stop, high if step > 0 else low), step),
+        x = _between(
+            x.values, place(first.start, low if step > 0 else high), place(first.stop, high if step > 0 else low), step
         )
     return x.with_values(x.values[(_ALL, *rest)])
 
@@ -197,8 +220,7 @@ def merge_dims(x: Any, outer_axis: int, inner_axis: int) -> Any:
 def _segments(how: str, x: Any, ids: Tensor, count: Any) -> Any:
     """Reduce the rows that share an id. Ragged rows are lined up at their starts."""
     if type(x) is not RaggedTensor:
-        finite = {"max": ops.unsorted_segment_max, "min": ops.unsorted_segment_min}
-        return finite.get(how, functools.partial(ops.reductions.segments, how))(x, ids, count)
+        return ops.reductions.finite(how, ops.reductions.segments(how, x, ids, count))
     lengths = ops.maximum(ops.unsorted_segment_max(x.row_lengths(), ids, count), 0)
     starts = ops.gather(ops.cumsum(lengths, exclusive=True), ids)
     places = range(starts, starts + x.row_lengths()).values
@@ -210,6 +232,9 @@ def _reduce_axis(how: str, x: Any, axis: int) -> Any:
         return apply(ops.reductions.REDUCE, x, how=how, axes=(axis,))
     if axis > 1:
         return x.with_values(_reduce_axis(how, x.values, axis - 1))
+    if axis == 1 and x.ragged_rank == 1:
+        rows = apply(ops.reductions.FOLD_ROWS, x, how=how)
+        return ops.reductions.finite(how, rows)
     if axis == 1:
         return _segments(how, x.values, x.value_rowids(), x.nrows())
     return _segments(how, x, ops.zeros_like(x.row_starts()), 1).values

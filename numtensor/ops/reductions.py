@@ -32,7 +32,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.ragged import RaggedTensor
-from numtensor.tensor.storage import Array, Dense, gpu_of, to_array
+from numtensor.tensor.storage import Array, Dense, gpu_of, row_ids, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -257,10 +257,33 @@ def _segments_gradient(_: int, g: Tensor, y: Tensor, x: Tensor, ids: Tensor, how
 _SEGMENTS = Op("segments", _segments, _infer_segments, _batch_segments, _segments_gradient)
 
 
+def _fold_rows(x: Any, how: str) -> Array:
+    values, dtype = to_array(x.values), _result_dtype(x, how)
+    if type(values) is not np.ndarray or values.ndim > 1 or values.size < LARGE or values.dtype == np.float16:
+        return _segments(values, on_device(row_ids(x.splits), gpu_of(x)), how, x.shape[0])
+    out = bulk.fold_runs(_HOW[how][0], values, x.splits, bulk.identity_of(_HOW[how][0], dtype))
+    return _narrowed(out / np.diff(x.splits) if how == "mean" else out, dtype)
+
+
+FOLD_ROWS = Op(
+    "fold_rows",
+    _fold_rows,
+    lambda x, how: Abstract((x.shape[0], *x.shape[2:]), _result_dtype(x, how)),
+    gradient=lambda _, g, y, x, how: _segments_gradient(0, g, y, x.values, x.value_rowids(), how, x.nrows()),
+)
+
+
 def segments(how: str, data: Any, segment_ids: Any, num_segments: Any) -> Tensor:
     """Reduce the slices that share an id. A segment with none gets what reducing nothing gives."""
     ids, count = integers("segment_ids", segment_ids), size_argument("num_segments", num_segments)
     return apply(_SEGMENTS, operand(borrowed(data)), ids, how=how, count=count)
+
+
+def finite(how: str, result: Tensor) -> Tensor:
+    """TensorFlow's largest and smallest of nothing are finite."""
+    if how == "max":
+        return ops.maximum(result, result.dtype.min)
+    return ops.minimum(result, result.dtype.max) if how == "min" else result
 
 
 @operator
@@ -284,14 +307,12 @@ def unsorted_segment_mean(data: Any, segment_ids: Any, num_segments: Any, name: 
 
 def unsorted_segment_max(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Tensor:
     """Row `i` is the largest of the slices of `data` whose id is `i`, or the dtype's lowest finite value."""
-    result = segments("max", data, segment_ids, num_segments)
-    return ops.maximum(result, result.dtype.min)
+    return finite("max", segments("max", data, segment_ids, num_segments))
 
 
 def unsorted_segment_min(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Tensor:
     """Row `i` is the smallest of the slices of `data` whose id is `i`, or the dtype's highest finite value."""
-    result = segments("min", data, segment_ids, num_segments)
-    return ops.minimum(result, result.dtype.max)
+    return finite("min", segments("min", data, segment_ids, num_segments))
 
 
 def bincount(

@@ -11,12 +11,13 @@ from numtensor import kernels, ops
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops.arguments import borrowed, operand
-from numtensor.ops.strings import arrow, character_starts, plain_text, reduce_join
+from numtensor.ops.each_string import by_word, plain_text
+from numtensor.ops.string_pairs import reduce_join
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.from_arrow import from_arrow
+from numtensor.tensor.from_arrow import arrow, from_arrow
 from numtensor.tensor.op import Devices, Op, apply
-from numtensor.tensor.storage import Dense, Ragged, splits_of, to_array
+from numtensor.tensor.storage import Array, Dense, Ragged, splits_of, to_array
 from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
 
@@ -27,7 +28,7 @@ def to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callable
     """An op from a function of a flat Arrow array to ragged storage. One string gives a vector."""
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
-        rows = cut(x.to_arrow(), **attributes)
+        rows = by_word(lambda array: cut(array, **attributes), x)
         for axis in range(len(x.shape) - 1, 0, -1):
             rows = Ragged(rows, np.arange(math.prod(x.shape[:axis]) + 1) * x.shape[axis])
         return rows if x.shape else rows.values
@@ -69,8 +70,15 @@ def as_valid_utf8(array: pa.Array, errors: str) -> pa.Array:
         return pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], pa.large_binary())
 
 
+def character_starts(data: Array) -> Array:
+    """Where each UTF-8 character starts, and where the last ends."""
+    return np.append(np.flatnonzero((data & 0xC0) != 0x80), len(data))
+
+
 def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
     data, offsets = bytes_of(as_valid_utf8(array, errors))
+    if decode and data.max(initial=0) < 128:
+        return Ragged(data.astype(np.int32), offsets)
     starts = character_starts(data)
     values: Dense
     if decode:

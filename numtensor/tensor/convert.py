@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import bulk
 from numtensor.kernels.gpu.array import ARRAYS, OPENED, as_array
 from numtensor.kernels.memory import copy_of
 from numtensor.tensor import dtypes, recording
@@ -186,7 +187,7 @@ def exactly(data: Dense, dtype: DType) -> Dense:
             )
         return moved(with_gaps(np.zeros(data.shape, dtype.dtype), np.zeros(data.shape, bool)), gpu_of(data))
     if isinstance(data, Masked):
-        return with_gaps(_exact_numbers(np.where(data.valid, data.values, data.dtype.type(0)), dtype), data.valid)
+        return with_gaps(_exact_numbers(bulk.select(data.valid, data.values, 0), dtype), data.valid)
     if data.dtype.kind == "f" and not dtype.is_floating and np.isnan(data).any():
         return with_gaps(_exact_numbers(np.where(np.isnan(data), 0, data), dtype), as_array(data == data))
     return _exact_numbers(data, dtype)

@@ -2,6 +2,7 @@
 
 import collections
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.tensor.devices import require_cuda
 from numtensor.tensor.from_arrow import from_arrow, from_codes
 from numtensor.tensor.from_python import from_numpy
+from numtensor.tensor.storage import with_gaps
 
 ARROW_ARRAYS = (pa.Array, pa.ChunkedArray)
 _BEYOND_ARROW = ("Object", "Int128", "UInt128")  # Polars would export objects as their addresses.
 _DLPACK_CUDA = 2
 _UNWRAPPED = (*ARRAYS, *ARROW_ARRAYS)
+_CATEGORIES: dict[int, Any] = {}
 
 
 def _is_instance(value: Any, library: str, *names: str) -> bool:
@@ -56,6 +59,16 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
+def _categories(index: Any) -> Any:
+    """The same storage for as long as the index lives, so that layers can remember the ids of its words."""
+    if id(index) not in _CATEGORIES:
+        words = unwrap_column(index)
+        words = from_numpy(words) if isinstance(words, np.ndarray) else words
+        _CATEGORIES[id(index)] = from_arrow(words) if isinstance(words, ARROW_ARRAYS) else words
+        weakref.finalize(index, _CATEGORIES.pop, id(index), None)
+    return _CATEGORIES[id(index)]
+
+
 def unwrap_column(value: Any) -> Any:
     """The NumPy array, Arrow array or storage inside a library's column. Anything else is returned as it is."""
     if isinstance(value, _UNWRAPPED):
@@ -71,8 +84,9 @@ def unwrap_column(value: Any) -> Any:
         if isinstance(value, pandas.arrays.DatetimeArray):
             return value.to_numpy("datetime64[us]")
         if isinstance(value, pandas.Categorical):
-            words = unwrap_column(value.categories)
-            return from_codes(value.codes, from_numpy(words) if isinstance(words, np.ndarray) else from_arrow(words))
+            return from_codes(value.codes, _categories(value.categories), lasting=True)
+        if isinstance(value, pandas.arrays.IntegerArray | pandas.arrays.BooleanArray):
+            return with_gaps(value._data, ~value._mask)  # The public ways copy the values, one branch for each.
         if isinstance(value, pandas.arrays.IntervalArray | pandas.arrays.PeriodArray):
             return np.asarray(value)
     if hasattr(value, "__arrow_array__"):

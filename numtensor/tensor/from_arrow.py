@@ -1,6 +1,7 @@
 """Arrow arrays as storage, without a copy where the layouts agree."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,16 @@ from pyarrow import types
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor.storage import Array, Dense, Masked, Ragged, reshaped, splits_of, take_rows, with_gaps
-from numtensor.tensor.strings import TEXT_TYPES, Strings, Words
+from numtensor.tensor.strings import TEXT_TYPES, Strings, Words, bits_of, valid_of
+
+_FEW_WORDS = 1 << 14
+
+
+def arrow(function: str, *arguments: Any, **options: Any) -> Any:
+    """Call one of Arrow's compute functions, which take a while to import."""
+    import pyarrow.compute
+
+    return getattr(pyarrow.compute, function)(*arguments, **options)
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
@@ -18,21 +28,28 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
     kind = array.type
     if kind in TEXT_TYPES:
         return Strings(Words(array))
-    if types.is_floating(kind):
-        return array.to_numpy(zero_copy_only=False)
-    if types.is_integer(kind) or types.is_boolean(kind):
-        if not array.null_count:
-            return array.to_numpy(zero_copy_only=False)
-        values = array.fill_null(False if types.is_boolean(kind) else 0)
-        return Masked(values.to_numpy(zero_copy_only=False), array.is_valid().to_numpy(zero_copy_only=False))
+    if types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind):
+        values = bits_of(array, 1) if types.is_boolean(kind) else _without_validity(array).to_numpy()
+        return with_gaps(values, valid_of(array)) if array.null_count else values
     if types.is_dictionary(kind):
         return from_codes(array.indices.cast(pa.int32()).fill_null(-1).to_numpy(), from_arrow(array.dictionary))
+    if isinstance(kind, pa.ListType | pa.LargeListType) and len(array) and not array.null_count:
+        splits = array.offsets.to_numpy().astype(np.int64, copy=False)
+        first, last = int(splits[0]), int(splits[-1])
+        if not (splits[1:] < splits[:-1]).any() and 0 <= first <= last <= len(items := array.values):
+            return Ragged(from_arrow(items[first:last]), splits - first)
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType):
         values = from_arrow(array.flatten())
         if types.is_fixed_size_list(kind) and not array.null_count and not isinstance(values, Ragged):
             return reshaped(values, (len(array), kind.list_size, *values.shape[1:]))
         return Ragged(values, splits_of(array.value_lengths().fill_null(0).to_numpy()))
     return from_arrow(_as_plain_type(array))
+
+
+def _without_validity(array: pa.Array) -> pa.Array:
+    if not array.null_count:
+        return array
+    return pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
 
 
 def to_arrow(data: Dense) -> pa.Array:
@@ -44,17 +61,19 @@ def to_arrow(data: Dense) -> pa.Array:
     return pa.array(data.reshape(-1))
 
 
-def from_codes(codes: Array, categories: Dense | Ragged) -> Dense | Ragged:
-    """A categorical column. Code -1 is missing."""
+def from_codes(codes: Array, categories: Dense | Ragged, lasting: bool = False) -> Dense | Ragged:
+    """A categorical column. Code -1 is missing. `lasting` categories will come again."""
     count = categories.shape[0]
     if len(codes) and not -1 <= codes.min() <= codes.max() < count:
         raise InvalidArgumentError(f"Its codes do not all point at its {count} categories. Build the column again.")
     if isinstance(categories, Strings) and categories.codes is None:
         coded = Strings(categories.words, codes)
         # Ids are computed for all the words of coded strings, which a few rows would not repay.
-        return coded if count <= len(codes) else Strings(Words(coded.to_arrow()))
+        return coded if count <= max(len(codes), lasting * _FEW_WORDS) else Strings(Words(coded.to_arrow()))
     if not count:
         return np.full(len(codes), np.nan)
+    if isinstance(categories, np.ndarray) and categories.ndim == 1 and codes.min(initial=0) >= 0:
+        return take_rows(categories, codes)
     values = take_rows(categories, np.maximum(codes, 0))
     if isinstance(values, Masked):
         return with_gaps(values.values, values.valid & (codes >= 0))

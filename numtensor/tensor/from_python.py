@@ -13,15 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.tensor import from_objects
 from numtensor.tensor.dtypes import BY_NUMPY
 from numtensor.tensor.storage import Array, Dense, Ragged, printable, reshaped, splits_of, with_gaps
-from numtensor.tensor.strings import Strings, Words, text_of_objects
+from numtensor.tensor.strings import Strings, Words
 from numtensor.tensor.tensor import TensorLike
 
 DEEPEST_NESTING = 32
 
 _BINARY = pa.large_binary()
-_MANY_OBJECTS = 1000
 
 
 class Parsed(NamedTuple):
@@ -96,6 +96,8 @@ def parse(items: Sequence[Any] | Array) -> Parsed:
         first = next((item for item in items if not _is_missing(item)), None)
         if isinstance(first, str | bytes):
             return Parsed(_parse_text(items), lengths, set())
+        if type(first) in (int, float) and from_objects.is_long(items) and (found := from_objects.numbers_of(items)):
+            return Parsed(found[0], lengths, found[1])
         kinds = set(map(type, items))
         if any(_group(kind) == "array" for kind in kinds):
             arrays = [_as_array(item) if _group(type(item)) == "array" else item for item in items]
@@ -178,7 +180,7 @@ def _refuse_strays(items: Sequence[Any] | Array, group: str) -> None:
 
 
 def _parse_text(items: Sequence[Any] | Array) -> Strings:
-    if isinstance(items, np.ndarray) and len(items) >= _MANY_OBJECTS and (text := text_of_objects(items)) is not None:
+    if from_objects.is_long(items) and (text := from_objects.text_of(items)) is not None:
         return Strings(Words(text))
     try:
         return Strings(Words(pa.array(items, _BINARY, from_pandas=True)))

@@ -3,6 +3,7 @@
 Stored arrays are never written to. One that is shared with a dataset, a variable or the user is marked read-only.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -12,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from numtensor import kernels
 from numtensor.errors import DTypeError
-from numtensor.kernels import bulk
+from numtensor.kernels import bulk, threads
 from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.gpu.array import DeviceArray, as_array, on_host
 from numtensor.kernels.memory import allocate, contiguous, copy_into
-from numtensor.tensor.strings import Strings, Words, common_words
+from numtensor.tensor.strings import Strings, Words, common_words, valid_of
 
 Array: TypeAlias = NDArray[Any]
 
@@ -110,6 +112,12 @@ def gpu_of(data: Any) -> Any:
 
 def sparse_of(data: Dense | Ragged) -> Sparse:
     """Every value of ragged or dense storage as an entry, in a shape that just fits the longest rows."""
+    if isinstance(data, Ragged) and len(data.shape) == 2 and (count := int(data.splits[-1])) >= LARGE:
+        pairs, splits = allocate((count, 2), data.splits.dtype), contiguous(data.splits)
+        threads.in_parts(
+            functools.partial(kernels.gathering.place_values, splits, pairs.reshape(-1)), len(splits) - 1, count
+        )
+        return Sparse(pairs, data.flat, (len(splits) - 1, int(np.diff(splits).max())))
     indices, shape = np.arange(data.shape[0])[:, None], [data.shape[0]]
     while len(data.shape) > 1:
         if isinstance(data, Ragged):
@@ -140,7 +148,7 @@ def with_gaps(values: Array, valid: Array) -> Array | Masked:
     """`values`, missing wherever `valid` is false."""
     if valid.all():
         return values
-    return np.where(valid, values, np.nan) if values.dtype.kind == "f" else Masked(values, valid)
+    return bulk.select(valid, values, np.nan) if values.dtype.kind == "f" else Masked(values, valid)
 
 
 def rearranged(data: Dense, move: Callable[[Array], Any]) -> Dense:
@@ -259,7 +267,7 @@ def missing_mask(data: Dense) -> Array:
     if isinstance(data, Strings):
         if data.codes is not None and (not data.words.array.null_count or gpu_of(data)):
             return as_array(data.codes < 0)
-        return data.to_arrow().is_null().to_numpy(zero_copy_only=False).reshape(data.shape)
+        return (~valid_of(data.to_arrow())).reshape(data.shape)
     return ~data.valid if isinstance(data, Masked) else as_array(data != data)
 
 

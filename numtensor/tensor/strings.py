@@ -3,7 +3,6 @@
 import collections
 import functools
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from numtensor import kernels
-from numtensor.kernels.memory import INT64, allocate
+from numtensor.tensor.numbering import numbered
 
 TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
 _SAMPLE_SIZE = 1 << 16
-_BYTE, _BINARY = np.dtype(np.uint8), pa.large_binary()
+_BINARY, _TEXT = pa.large_binary(), pa.large_string()
 
 
 class Words:
@@ -35,7 +33,8 @@ class Words:
     @functools.cached_property
     def binary(self) -> pa.Array:
         """The words in the one type that every Arrow function takes."""
-        return self.array if self.array.type == _BINARY else self.array.cast(_BINARY)
+        kind = self.array.type.id
+        return self.array if kind == _BINARY.id else (self.array.view if kind == _TEXT.id else self.array.cast)(_BINARY)
 
     @functools.cached_property
     def buffers(self) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -95,12 +94,10 @@ class Strings:
             return self
         array = self.words.binary
         sample = array[: max(_SAMPLE_SIZE, len(array) // 16)]
-        if len(sample) < len(array) and len(sample.unique()) > 0.9 * len(sample):
+        if len(sample) < len(array) and len(numbered(sample)[1]) > 0.9 * len(sample):
             return Strings(self.words, self.positions())
-        encoded = array.dictionary_encode()
-        indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
-        codes = indices.to_numpy().astype(np.min_scalar_type(-1 - len(encoded.dictionary)))
-        return Strings(Words(encoded.dictionary), codes.reshape(self.shape))
+        codes, distinct = numbered(array)
+        return Strings(Words(distinct), codes.astype(np.min_scalar_type(-1 - len(distinct))).reshape(self.shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A batch refers to all the words of its dataset, which should not travel with it.
@@ -138,36 +135,31 @@ def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
     return Words(pa.concat_arrays(arrays)), codes
 
 
-def text_of_objects(objects: NDArray[Any]) -> pa.Array | None:
-    """A flat array of only `str` and missing values as Arrow text, several times sooner than `pa.array` makes it."""
-    rows, row = len(objects), 0
-    known = np.array([id(str), id(float), id(None), id(getattr(sys.modules.get("pandas"), "NA", None))])
-    offsets, valid, data = allocate((rows + 1,), INT64), np.empty(rows, np.uint8), allocate((4096,), _BYTE)
-    offsets[0] = 0
-    copy = functools.partial(kernels.python_strings.copy_strings, id(objects), objects.strides[0], known)
-    while (row := copy(row, offsets, valid, data)) < rows:
-        if row == kernels.python_strings.REFUSED:
-            return None
-        used = int(offsets[row])
-        expected = min(used * rows // max(row, 1), 1024 * len(data))
-        written, data = data[:used], allocate((max(2 * len(data), expected + expected // 4),), _BYTE)
-        data[:used] = written
-    return text_from(data, offsets, valid)
-
-
 def text_from(data: NDArray[Any] | bytes, offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
     """The Arrow array whose string `i` is `data[offsets[i] : offsets[i + 1]]`, without a copy."""
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(_BINARY, len(offsets) - 1, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
+def bits_of(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    """One of the array's bitmaps, unpacked many times sooner than by Arrow."""
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[first:]
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
+
+
+def valid_of(array: pa.Array) -> NDArray[np.bool_]:
+    return bits_of(array, 0) if array.null_count else np.ones(len(array), bool)
+
+
 def bytes_of(array: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
     """The bytes of a `large_binary` or `large_string` array, and offsets into them from 0. A gap is empty."""
     if not len(array):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
-    array = array.view(pa.large_binary()).fill_null(b"") if array.null_count else array
     _, ends, data = array.buffers()
     offsets = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
+    if array.null_count and ((offsets[1:] != offsets[:-1]) & ~valid_of(array)).any():
+        return bytes_of(array.view(_BINARY).fill_null(b""))
     first = int(offsets[0])
     return np.frombuffer(data or b"", np.uint8)[first : offsets[-1]], offsets - first if first else offsets
 

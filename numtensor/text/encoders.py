@@ -20,8 +20,10 @@ from numtensor.feature_column.counting import count_values
 from numtensor.feature_column.features import Feature
 from numtensor.feature_column.summaries import Counts, counts_capacity
 from numtensor.files import written_whole
-from numtensor.ops.strings import arrow
+from numtensor.kernels import bulk
 from numtensor.tensor.arguments import whole_number
+from numtensor.tensor.from_arrow import arrow
+from numtensor.tensor.numbering import numbered
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array
 from numtensor.tensor.strings import Strings, Words
@@ -35,17 +37,19 @@ _WORDS_FOR_EACH_LOOKUP = 8  # Arrow hashes the vocabulary on each call, which on
 
 
 def _look_up(words: Strings, encoder: "TokenTextEncoder") -> Array:
-    array = words.to_arrow()
-    if len(array) * _WORDS_FOR_EACH_LOOKUP < len(encoder.tokens) or len(array) < 64:
-        ids, unknown = np.zeros(len(array), np.int64), np.arange(len(array))
+    if words.codes is not None and len(words.words.array) < words.codes.size and encoder.oov_buckets:
+        codes, distinct = words.codes, words.words.binary
     else:
-        ids = arrow("index_in", array, encoder._words._data.to_arrow()).fill_null(-1).to_numpy() + np.int64(1)
+        codes, distinct = numbered(words.to_arrow())
+    if len(distinct) * _WORDS_FOR_EACH_LOOKUP < len(encoder.tokens) or len(distinct) < 64:
+        ids, unknown = np.zeros(len(distinct), np.int64), np.arange(len(distinct))
+    else:
+        ids = arrow("index_in", distinct, encoder._words._data.to_arrow()).fill_null(-1).to_numpy() + np.int64(1)
         unknown = np.flatnonzero(ids == 0)
-    distinct = array.take(unknown).dictionary_encode()
-    ids[unknown] = np.array([encoder._id_of(word.decode()) for word in distinct.dictionary.to_pylist()], np.int64)[
-        distinct.indices
-    ]
-    return ids.reshape(words.shape)
+        if encoder.oov_buckets == 1:
+            ids[unknown], unknown = encoder.vocab_size - 1, unknown[:0]
+    ids[unknown] = [encoder._id_of(word.decode()) for word in distinct.take(unknown).to_pylist()]
+    return bulk.take(ids, codes).reshape(words.shape)
 
 
 _LOOK_UP = Op(
@@ -128,7 +132,7 @@ class TokenTextEncoder:
         if ops.reduce_any((kept < 0) | (kept >= self.vocab_size)):
             raise InvalidArgumentError(f"Ids go from 0 to {self.vocab_size - 1}; got {ids}.")
         known = ops.gather(self._words, ops.minimum(kept, size) - 1) if size else self.oov_token
-        text = ops.strings.reduce_join(
+        text = ops.string_pairs.reduce_join(
             ops.where(kept > size, self.oov_token, known), -1, separator=self.decode_token_separator
         )
         return text if isinstance(ids, Stored) or text.shape.rank else as_text(text.numpy())

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +13,6 @@ import pyarrow as pa
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk
 from numtensor.ops import tokens
-from numtensor.ops.strings import character_starts
 from numtensor.tensor.storage import Array, Ragged, take_runs
 from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
 from numtensor.tensor.tensor import Stored
@@ -47,13 +47,20 @@ def word_runs(alphanum_only: bool, only_ascii: bool) -> re.Pattern[str]:
     return re.compile(f"[{inside}]+" if alphanum_only else f"[{inside}]+|[^{inside}]+")
 
 
+@functools.cache
+def _in_words() -> Array:
+    """For each code point beyond ASCII."""
+    found = np.strings.isalnum(np.arange(sys.maxunicode + 1, dtype="<u4").view("<U1"))
+    found[list(map(ord, _marks()))] = True
+    return found
+
+
 def _kinds_of_bytes(data: Array) -> Array:
-    kinds = _IN_WORDS[data]
+    kinds = bulk.take(_IN_WORDS, data)
     if (beyond_ascii := data > 127).any():
         own = data[beyond_ascii]
-        letters = np.frombuffer(own.tobytes().decode().encode("utf-32-le"), "<U1")
-        is_mark = np.isin(letters.view("<u4"), np.frombuffer(_marks().encode("utf-32-le"), "<u4"))
-        kinds[beyond_ascii] = (np.strings.isalnum(letters) | is_mark).repeat(np.diff(character_starts(own)))
+        points = np.frombuffer(own.tobytes().decode().encode("utf-32-le"), "<u4")
+        kinds[beyond_ascii] = _in_words()[points].repeat(np.diff(tokens.character_starts(own)))
     return kinds.view(np.uint8)
 
 
