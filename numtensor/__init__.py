@@ -23,6 +23,7 @@ from numtensor import (
     train,
 )
 from numtensor.compat.graphs import Graph, executing_eagerly
+from numtensor.elsewhere import absent_name as __getattr__
 from numtensor.ops.arithmetic import *
 from numtensor.ops.callbacks import *
 from numtensor.ops.casting import *
@@ -70,16 +71,3 @@ from numtensor.tracing.function import function
 from numtensor.tracing.tape import GradientTape
 
 __version__ = "0.1.0"
-
-_ELSEWHERE = {
-    "keras": "DenseFeatures is in nt.layers, and for a Keras model in nt.interop.keras; ImageDataGenerator is in "
-    "nt.image; get_file and datasets are in nt.datasets. For models, import keras itself",
-    "bitwise": "its functions are at the top level, such as nt.bitwise_and",
-    **{name: f"use nt.compat.v1.{name}" for name in ("Session", "placeholder", "global_variables_initializer")},
-    **{name: f"use nt.queue.{name}" for name in queue.__all__},
-}
-
-
-def __getattr__(name: str) -> object:
-    hint = f": {_ELSEWHERE[name]}." if name in _ELSEWHERE else ""
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

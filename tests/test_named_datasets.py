@@ -23,7 +23,7 @@ from PIL import Image
 
 import numtensor as nt
 from numtensor import datasets
-from numtensor.datasets import slices
+from numtensor.datasets import archives, slices
 from numtensor.datasets.catalogue import CATALOGUE
 from numtensor.errors import InvalidArgumentError
 
@@ -447,3 +447,14 @@ def test_the_real_tables_and_text(server, real_file):
     assert (len(labels), labels.sum()) == (303, 83)
     texts = datasets.load("tiny_shakespeare", "all", batch_size=-1)["text"].numpy()
     assert [len(text) for text in texts] == [1_003_854, 55_770, 55_770]
+
+
+def test_an_archive_that_grows_too_much_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_MOST_GROWTH", 2)
+    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED_BYTES", 15_000)
+    with zipfile.ZipFile(tmp_path / "zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in "ab":
+            archive.writestr(name, bytes(10_000))
+    with pytest.raises(nt.errors.InvalidArgumentError, match=r"'b' in .* past 15,000 bytes"):
+        archives.extract_whole(tmp_path / "zeros.zip", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["zeros.zip"]

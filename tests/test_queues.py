@@ -229,3 +229,20 @@ def test_functions_keep_their_effects_and_sparse_tensors_are_fetched(capsys):
         sparse = tf.sparse.from_dense(x)
         found, dense, _ = sess.run([sparse, tf.sparse.to_dense(sparse), tf.print(x)], {x: [0, 5]})
         assert (found.values.tolist(), dense.tolist(), capsys.readouterr().out) == ([5], [0, 5], "[0 5]\n")
+
+
+def test_a_reader_gives_several_lines_of_one_file(tmp_path):
+    (tmp_path / "a").write_text("1\n2\n3\n"), (tmp_path / "b").write_text("4\n")
+    with tf.Graph().as_default(), tf.Session() as sess:
+        names = tf.train.string_input_producer([str(tmp_path / name) for name in "ab"], num_epochs=1, shuffle=False)
+        _, lines = tf.TextLineReader().read_up_to(names, 2)
+        tf.train.start_queue_runners()
+        assert [part.tolist() for part in drained(lambda: sess.run(lines))] == [[b"1", b"2"], [b"3"], [b"4"]]
+
+
+def test_clear_stop_forgets_the_error():
+    coordinator = nt.train.Coordinator()
+    coordinator.request_stop(KeyError("lost"))
+    coordinator.clear_stop()
+    assert not coordinator.should_stop()
+    coordinator.join([])

@@ -93,6 +93,7 @@ class Graph(Recorder):
         return graph.Graph(nodes[::-1], constants, list(wanted), self.kinds)
 
     def evaluated(self, tensor: Any, feed_dict: Any, session: Any) -> Any:
+        """What `tensor.eval` gives."""
         if (session := session or defaults.session) is None:
             raise FailedPreconditionError("There is no default Session. Use `with Session():`, or pass session=.")
         return session.run(tensor, feed_dict)
@@ -110,11 +111,13 @@ class Graph(Recorder):
             return graph.execute(part, [])[0]
 
     def dataset(self, make: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A dataset whose arguments may be this graph's tensors."""
         from numtensor.compat import iterators
 
         return iterators.made_or_pending(make, args, kwargs)
 
     def iterator(self, dataset: Any, one_shot: bool) -> Any:
+        """An iterator whose `get_next` is an op of this graph."""
         from numtensor.compat import iterators
 
         return (iterators.make_one_shot_iterator if one_shot else iterators.make_initializable_iterator)(dataset)

@@ -509,6 +509,9 @@ class Dataset(InGraphs, metaclass=DatasetType):
     def __repr__(self) -> str:
         return f"<Dataset element_spec={self.element_spec}>"
 
+    def _repr_html_(self) -> str:
+        return reports.as_html(self._plan)
+
 
 def _unpickled(plan: bytes) -> Dataset:
     return Dataset(pickle.loads(plan))

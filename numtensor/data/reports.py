@@ -1,15 +1,20 @@
-"""A dataset for people to read: its plan as text, and its elements as a frame."""
+"""A dataset for people to read: its plan as text or HTML, and its elements as a frame."""
 
 import collections
+import math
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from numtensor import display
 from numtensor.data.iterator import tensors, whole_pass
 from numtensor.data.node import Node
+from numtensor.data.traced import Window
 from numtensor.kernels import threads
 from numtensor.kernels.memory import copy_of
+from numtensor.tensor import dtypes
+from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import Masked
 from numtensor.tensor.strings import Strings
 from numtensor.tracing import columns
@@ -26,6 +31,22 @@ def explain(plan: Node) -> Explanation:
     rows = _rows(plan, "")
     width = max(len(step) for step, _ in rows)
     return Explanation("\n".join(f"{step:<{width}}  {remark}" for step, remark in rows))
+
+
+def as_html(plan: Node) -> str:
+    """What an element is, and the steps that make it."""
+    structure, kinds = plan.signature
+    size = {None: "unknown length", math.inf: "endless", 1: "1 element"}.get(plan.count) or f"{plan.count:,} elements"
+    parts = (
+        (_dotted(path), dtypes.BY_NUMPY[kind.dtype].name, TensorShape(kind.shape), _form(kind))
+        for path, kind in zip(structure.paths(), kinds, strict=True)
+    )
+    elements = display.table(f"Dataset, {size}", ["part", "dtype", "shape", ""], parts)
+    return elements + display.table("", ["step", "runs"], ((display.code(step), how) for step, how in _rows(plan, "")))
+
+
+def _form(kind: Any) -> str:
+    return "dataset" if isinstance(kind, Window) else "sparse" if kind.sparse else "ragged" if kind.ragged_rank else ""
 
 
 def _rows(node: Node, indent: str) -> list[tuple[str, str]]:

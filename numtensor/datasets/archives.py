@@ -16,8 +16,10 @@ from numtensor.errors import InvalidArgumentError
 
 _DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
 
-# A member's name, and its contents unless it is a folder.
-Member = tuple[str, IO[bytes] | None]
+_MOST_GROWTH, _ALWAYS_ALLOWED_BYTES = 1000, 1 << 30
+
+# A member's name and size, and its contents unless it is a folder.
+Member = tuple[str, int, IO[bytes] | None]
 
 
 def stays_inside(name: str) -> bool:
@@ -49,9 +51,12 @@ def extract_whole(archive: Path, folder: Path) -> None:
 
 def _write_members(archive: Path, folder: Path) -> None:
     # Not `extractall`: what it lets through depends on Python's patch release, and it renames what should be refused.
-    for name, contents in _tar_members(archive) if tarfile.is_tarfile(archive) else _zip_members(archive):
+    room = most = max(_MOST_GROWTH * archive.stat().st_size, _ALWAYS_ALLOWED_BYTES)
+    for name, size, contents in _tar_members(archive) if tarfile.is_tarfile(archive) else _zip_members(archive):
         if not stays_inside(name):
             raise _refusal(archive, name, "would be written outside the archive's folder")
+        if (room := room - size) < 0:
+            raise _refusal(archive, name, f"takes the extracted size past {most:,} bytes")
         target = folder / name
         (target if contents is None else target.parent).mkdir(parents=True, exist_ok=True)
         if contents is not None:
@@ -64,7 +69,7 @@ def _tar_members(archive: Path) -> Iterator[Member]:
         for member in members:
             if not (member.isfile() or member.isdir()):
                 raise _refusal(archive, member.name, "is a link or a device")
-            yield member.name, members.extractfile(member)
+            yield member.name, member.size, members.extractfile(member)
 
 
 def _zip_members(archive: Path) -> Iterator[Member]:
@@ -73,7 +78,7 @@ def _zip_members(archive: Path) -> Iterator[Member]:
             if stat.S_ISLNK(member.external_attr >> 16):
                 raise _refusal(archive, member.filename, "is a link")
             with members.open(member) as contents:
-                yield member.filename, None if member.is_dir() else contents
+                yield member.filename, member.file_size, None if member.is_dir() else contents
 
 
 def _refusal(archive: Path, name: str, reason: str) -> InvalidArgumentError:

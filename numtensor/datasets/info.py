@@ -21,6 +21,7 @@ class ClassLabel:
 
     @property
     def num_classes(self) -> int:
+        """How many names there are."""
         return len(self.names)
 
     def int2str(self, int_value: Any) -> str:

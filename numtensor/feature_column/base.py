@@ -104,6 +104,11 @@ class FeatureColumn(PicklesFunctions):
         }
         return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in shown.items())})"
 
+    def _repr_html_(self) -> str:
+        from numtensor.feature_column.overview import as_html
+
+        return as_html(type(self).__name__, [self])
+
 
 class _ByValue:
     """Lets a lambda, the usual `normalizer_fn`, or a partial of one through `pickle`."""

@@ -229,7 +229,11 @@ def fetch(batch: Any, key: str) -> Any:
             raise InvalidArgumentError(_absent_column_message(key, names)) from None
         columns_of(batch, [name for name in names if name == key])
         raise
-    if hasattr(value, "columns") and (names := column_names(value)) is not None and column_names(batch) is not None:
+    if (
+        hasattr(type(value), "columns")
+        and (names := column_names(value)) is not None
+        and column_names(batch) is not None
+    ):
         columns_of(batch, names)
     return value
 

@@ -71,15 +71,18 @@ def recipe(column: Any) -> Recipe:
     return function, arguments
 
 
-def code_of(value: Any) -> str:
-    """Python that makes a column, with `fc` for `numtensor.feature_column`."""
+def code_of(value: Any, most: int | None = None) -> str:
+    """Python that makes a column, with `fc` for `numtensor.feature_column`. Lists are cut after `most` items."""
+    if isinstance(value, tuple):
+        items = [code_of(item, most) for item in value[:most]]
+        return f"[{', '.join(items + ['...'] * (len(items) < len(value)))}]"
     if not isinstance(value, FeatureColumn):
-        return f"[{', '.join(map(code_of, value))}]" if isinstance(value, tuple) else repr(value)
+        return getattr(value, "__name__", "...") if most and callable(value) else repr(value)
     function, arguments = recipe(value)
     defaults = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
     written = [
-        code_of(given) if defaults[name] is inspect.Parameter.empty else f"{name}={code_of(given)}"
+        code_of(given, most) if defaults[name] is inspect.Parameter.empty else f"{name}={code_of(given, most)}"
         for name, given in arguments.items()
-        if repr(given) != repr(defaults[name])
+        if defaults[name] is inspect.Parameter.empty or repr(given) != repr(defaults[name])
     ]
     return f"fc.{function.__name__}({', '.join(written)})"

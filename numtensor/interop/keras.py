@@ -55,6 +55,7 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
         return self._given if self._halves is None else self._halves.layer
 
     def build(self, input_shape: Any) -> None:
+        """Make the tables, from a snapshot of the fitted layer."""
         if self._halves is None:
             self._halves, self._given_encoder = Handoff(self._given), self._given._encoder
             trained = set(map(id, self._layer.trainable_weights))
@@ -83,6 +84,7 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
         return super().__call__(self.prepare(inputs) if _is_raw(inputs) else inputs, **options)
 
     def call(self, inputs: Any) -> Any:
+        """The features of a batch that `prepare` has made."""
         parts = [
             inputs[_FIXED][:, p] if isinstance(p, slice) else self._combined(p, inputs) for p in self._halves.parts
         ]
@@ -97,6 +99,7 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
         return ops.sum(vectors * inputs[_FACTORS.format(lookup.bag)][:, :, None], 1)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[Any, int]:
+        """The number of rows, and of features."""
         return next(iter(input_shape.values()))[0], self._halves.width
 
     def to_layer(self) -> layers.DenseFeatures:
@@ -163,6 +166,7 @@ class PreparedDataset(keras.utils.PyDataset):  # type: ignore[misc, name-defined
 
     @staticmethod
     def converted(element: Any, features: DenseFeatures | None, encode: Callable[[Any], Array]) -> tuple[Any, ...]:
+        """An element of a dataset as Keras takes it."""
         x, *rest = element if isinstance(element, tuple) else (element,)
         arrays = [keras.tree.map_structure(how, part) for how, part in zip((encode, np.asarray), rest, strict=False)]
         return features.prepare(x) if features is not None else keras.tree.map_structure(np.array, x), *arrays

@@ -9,6 +9,7 @@ from numtensor.kernels.intrinsics import prefetch
 from numtensor.kernels.scalars import product
 
 _LOOKAHEAD = 16
+_RUNS_AHEAD, _WORDS_AHEAD = 6, 64
 _TILE = 64  # Records.
 
 
@@ -41,7 +42,9 @@ def take(table: Inputs, rows: int, width: int, indices: Inputs, out: Outputs, st
 def copy_runs(values: Inputs, starts: Inputs, targets: Inputs, lengths: Inputs, width: int, out: Outputs) -> None:
     """Copy `lengths[i]` rows of `width` words from row `starts[i]` of `values` to row `targets[i]` of `out`."""
     for i in range(len(starts)):
-        source, target = starts[i] * width, targets[i] * width
+        source, target, coming = starts[i] * width, targets[i] * width, min(i + _RUNS_AHEAD, len(starts) - 1)
+        for j in range(0, min(lengths[coming] * width, _WORDS_AHEAD), 8):
+            prefetch(values, starts[coming] * width + j)
         for j in range(lengths[i] * width):
             out[uint64(target + j)] = values[uint64(source + j)]
 

@@ -10,6 +10,7 @@ from numtensor.feature_column.lowering import Lowering, UnfitInputError
 from numtensor.kernels.memory import address_of
 from numtensor.kernels.program import Program
 from numtensor.layers.vocabulary_watch import VocabularyWatch
+from numtensor.tensor.frames import pandas_columns
 from numtensor.tensor.placement import common_device
 from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.tensor import Stored
@@ -51,9 +52,14 @@ class Encoder:
 
     def fetch(self, batch: Any) -> list[Any]:
         """The batch's value for each input."""
-        if self._plain and type(batch) is dict:
+        if self._plain:
             try:
-                return [batch[key] for key in self.keys]
+                if (
+                    found := [batch[key] for key in self.keys]
+                    if type(batch) is dict
+                    else pandas_columns(batch, self.keys)
+                ):
+                    return found
             except KeyError:
                 pass
         return [fetch(batch, name) if isinstance(name, str) else name.derive(batch) for name in self.inputs]

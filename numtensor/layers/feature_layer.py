@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import itertools
 import os
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
@@ -12,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 
 from numtensor.errors import DTypeError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from numtensor.feature_column import overview
 from numtensor.feature_column.base import CategoricalColumn, DenseColumn, FeatureColumn
 from numtensor.feature_column.dense import EmbeddingColumn
 from numtensor.feature_column.shared import SharedEmbeddingColumn, SharedTable
@@ -209,6 +211,13 @@ class FeatureLayer:
         if not self.is_fitted:
             return f"<{type(self).__name__}, not fitted yet, of {', '.join(c.name for c in self.feature_columns)}>"
         return f"<{type(self).__name__} of {self._encoder.width} features from {', '.join(self.slices)}>"
+
+    def _repr_html_(self) -> str:
+        if not self.is_fitted:
+            return overview.as_html(f"{type(self).__name__}, not fitted yet", self.feature_columns)
+        caption = f"{type(self).__name__} of {self._encoder.width:,} features"
+        caption += f", for the classes {reprlib.repr(self.classes)}" if self.classes else ""
+        return overview.as_html(caption, self.feature_columns, list(self.slices.values()))
 
 
 def _checked_columns(columns: Any, sequences: bool) -> tuple[DenseColumn, ...]:

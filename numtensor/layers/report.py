@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from numtensor import display
 from numtensor.feature_column.base import MOST_BUCKETS, FeatureColumn, batch_keys
 from numtensor.feature_column.categorical import IdentityCategoricalColumn, KeyedColumn
 from numtensor.feature_column.counting import count_values
@@ -163,18 +164,17 @@ class Report(Sequence[FeatureReport]):
 
     def _repr_html_(self) -> str:
         header, *table = self._cells()
-        lines = ["<tr>" + "".join(f"<th>{cell}</th>" for cell in [*header, "histogram", ""]) + "</tr>"]
-        for cells, own in zip(table, self._features, strict=True):
-            bars = "".join(
-                f'<span title="{html.escape(label)}: {count:,}" style="display:inline-block;width:9px;margin-right:1px;'
-                f'height:{max(1, round(22 * height))}px;background:#4c78a8"></span>'
-                for (label, count), height in zip(own.histogram, _heights(own), strict=True)
-            )
-            left = '<td style="text-align:left;white-space:nowrap">'
-            text = "".join(f"<td>{html.escape(cell)}</td>" for cell in cells)
-            lines.append(f"<tr>{text}{left}{bars}</td>{left}{html.escape(_caption(own))}</td></tr>")
-        body = f"<caption>{self.rows:,} rows</caption>{''.join(lines)}"
-        return f'<table class="dataframe tex2jax_ignore mathjax_ignore">{body}</table>'
+        rows = ([*cells, _bars(own), _caption(own)] for cells, own in zip(table, self._features, strict=True))
+        return display.table(f"{self.rows:,} rows", [*header, "histogram", ""], rows, most=None)
+
+
+def _bars(feature: FeatureReport) -> display.Markup:
+    bars = (
+        f'<span title="{html.escape(label)}: {count:,}" style="display:inline-block;width:9px;margin-right:1px;'
+        f'height:{max(1, round(22 * height))}px;background:#4c78a8"></span>'
+        for (label, count), height in zip(feature.histogram, _heights(feature), strict=True)
+    )
+    return display.Markup(f'<span style="white-space:nowrap">{"".join(bars)}</span>')
 
 
 def _percent(share: float) -> str:

@@ -36,7 +36,7 @@ from numtensor.tensor.storage import (
     reshaped,
     with_gaps,
 )
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import Strings, Words, text_from
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
@@ -137,6 +137,8 @@ def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | Non
         raise DTypeError("None cannot be converted to a tensor.")
     if (numbers := plain_numbers(value, dtype)) is not None:
         return numbers
+    if type(value) is str and value.isascii() and dtype in (None, dtypes.string):
+        return Strings(Words(text_from(value.encode(), np.array([0, len(value)]))), None, ())
     if isinstance(value, _SEQUENCES):
         parsed = parse(value)
         return parsed._replace(values=_typed(parsed, dtype)).nest(ragged_rank)

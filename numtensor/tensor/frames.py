@@ -52,6 +52,14 @@ def column_of(table: Any, name: Any) -> Any:
     return table[name]
 
 
+def pandas_columns(table: Any, names: list[Any]) -> list[Any] | None:
+    """`column_of` for many names, if `table` is a pandas frame with simple names. An absent one is a KeyError."""
+    if not hasattr(type(table), "_get_column_array") or not (index := table.columns).is_unique or index.nlevels > 1:
+        return None
+    positions = list(map(index.get_loc, names))
+    return list(map(table._get_column_array, positions)) if set(map(type, positions)) == {int} else None
+
+
 def is_on_gpu(value: Any) -> bool:
     """Whether `value` is another library's array in CUDA memory."""
     if hasattr(value, "__dlpack_device__"):
@@ -89,9 +97,9 @@ def unwrap_column(value: Any) -> Any:
             return with_gaps(value._data, ~value._mask)  # The public ways copy the values, one branch for each.
         if isinstance(value, pandas.arrays.IntervalArray | pandas.arrays.PeriodArray):
             return np.asarray(value)
-    if hasattr(value, "__arrow_array__"):
+    if hasattr(kind := type(value), "__arrow_array__"):  # Polars is slow to say that a series lacks an attribute.
         return value.__arrow_array__()
-    if hasattr(value, "__arrow_c_stream__") and not hasattr(value, "columns"):
+    if hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "columns"):
         if str(getattr(value, "dtype", "")) in _BEYOND_ARROW:
             return np.fromiter(value, object, len(value))
         return pa.chunked_array(value)

@@ -27,6 +27,7 @@ class Spec:
         return same_kind and self.dtype is other.dtype and self.shape.is_compatible_with(other.shape)
 
     def abstract(self) -> Abstract:
+        """The spec as the tracer describes a value."""
         shape = tuple(self.shape) if self.shape else None
         return Abstract(shape, self.dtype.dtype, getattr(self, "ragged_rank", 0), isinstance(self, SparseTensorSpec))
 

@@ -73,6 +73,7 @@ class GradientTape:
         return tuple(value for value in self._followed.values() if isinstance(value, Variable))
 
     def record(self, op: Op, inputs: Sequence[Any], attributes: dict[str, Any], result: Any) -> None:
+        """Note an op that has run. `apply` calls this."""
         if self._entries is None or (op.gradient is None and op is not READ) or result._data.dtype.kind != "f":
             return
         if op is READ:

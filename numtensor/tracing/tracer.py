@@ -44,11 +44,13 @@ class Recorder:
         self.makes_rows = False  # See `data.traced`.
 
     def symbol(self, kind: Abstract) -> Symbol:
+        """A new value of this kind."""
         slot = len(self.kinds)
         self.kinds[slot] = Abstract.of(kind)
         return Symbol(kind, self, slot)
 
     def slot_of(self, data: Any) -> int:
+        """The place of a value in the graph, where a constant is entered first."""
         if not isinstance(data, Symbol):
             slot = self.symbol(Abstract.of(data)).slot
             self.constants[slot] = map_arrays(data, read_only)
@@ -58,6 +60,7 @@ class Recorder:
         return data.slot
 
     def record(self, op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        """Add an op, and return the symbol of its result."""
         late: list[int] = []
         stored = substituted(attributes, Tensor, lambda size: late.append(self.slot_of(size._data)) or Late(late[-1]))  # type: ignore[func-returns-value]
         if not (op.effect or late or any(isinstance(data, Symbol) for data in inputs)):
@@ -68,6 +71,7 @@ class Recorder:
         return result
 
     def decide(self, tensor: Tensor) -> bool:
+        """The answer to a Python `if` on a tensor."""
         data = tensor._data
         if recording.current.tracer is not self or data.shape is None or None in data.shape or data.dtype == object:
             self.refuse("tests a tensor that may not be a single number or boolean")
@@ -84,6 +88,7 @@ class Recorder:
         return turn >= len(self.planned) or self.planned[turn]
 
     def refuse(self, reason: str) -> NoReturn:
+        """Give up tracing, because the function does what `reason` says."""
         if not self.open:
             raise InvalidArgumentError(
                 "This tensor was kept from a trace of nt.function or Dataset.map, and has no values. Return it from "

@@ -1,0 +1,48 @@
+"""Feature columns as a table for notebooks: their calls, what they learned, and where their output goes."""
+
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+from numtensor import display
+from numtensor.feature_column.base import DenseColumn, FeatureColumn, LearnedColumn
+from numtensor.feature_column.learned import NormalizedColumn, QuantileColumn
+from numtensor.feature_column.recipes import code_of
+
+_MOST_LISTED = 6
+
+
+def as_html(caption: str, columns: Sequence[FeatureColumn], places: Sequence[slice] = ()) -> str:
+    sizes = [f"{place.start}:{place.stop}" for place in places] or list(map(_size, columns))
+    cells: dict[str, list[str]] = {"column": [column.name for column in columns], "features": sizes}
+    if any(learned := list(map(_learned, columns))):
+        cells["learned"] = learned
+    cells["made by"] = [display.code(code_of(column, _MOST_LISTED)) for column in columns]
+    return display.table(caption, list(cells), zip(*cells.values(), strict=True))
+    return display.table(caption, header[:width], (row[:width] for row in rows))
+
+
+def _learners(column: FeatureColumn) -> list[LearnedColumn]:
+    return [part for part in column.walk() if isinstance(part, LearnedColumn)]
+
+
+def _size(column: Any) -> str:
+    if not all(part.is_fitted for part in _learners(column)):
+        return "?"
+    return f"{column.width:,}" if isinstance(column, DenseColumn) else f"{column.num_buckets:,} ids"
+
+
+def _learned(column: FeatureColumn) -> str:
+    return "; ".join(dict.fromkeys(_state(part) if part.is_fitted else "not yet" for part in _learners(column)))
+
+
+def _state(column: Any) -> str:
+    if isinstance(column, NormalizedColumn):
+        return f"mean {_numbers(column.means)}, deviation {_numbers(column.deviations)}"
+    if isinstance(column, QuantileColumn):
+        return f"boundaries {_numbers(column.boundaries) or 'none'}"
+    return f"{column.vocabulary_size:,} values: {reprlib.repr(list(column.vocabulary_list))}"
+
+
+def _numbers(values: Sequence[float]) -> str:
+    return ", ".join([*(f"{value:.4g}" for value in values[:_MOST_LISTED]), *["..."] * (len(values) > _MOST_LISTED)])
