@@ -4,14 +4,16 @@ import argparse
 import fnmatch
 import itertools
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.measuring import best_seconds, in_new_process, timed
-from benchmarks.sweep import columns, data, interfaces, ops
+from benchmarks.sweep import columns, data, decoding, interfaces, ops
 
-JOBS = columns.JOBS | interfaces.JOBS | ops.JOBS | data.JOBS
+JOBS = columns.JOBS | interfaces.JOBS | ops.JOBS | decoding.JOBS | data.JOBS
 SIZES = 1, 1000, 1_000_000
 TARGET = 2
 
@@ -44,6 +46,15 @@ def measure(library, cases):
     return found
 
 
+def memory_speed():
+    """The gigabytes a second that all cores together can read, and copy."""
+    source = np.ones((cores := len(os.sched_getaffinity(0)), 50_000_000 // cores), np.int64)
+    target = source.copy()
+    with ThreadPoolExecutor(cores) as pool:
+        works = lambda: list(pool.map(np.max, source)), lambda: list(pool.map(np.copyto, target, source))
+        return [source.nbytes / best_seconds(work) / 1e9 for work in works]
+
+
 def cell(case, timings):
     peers = {library: own[case] for library, own in timings.items() if case in own}
     ours = peers.pop("numtensor")
@@ -64,6 +75,7 @@ def main():
     cases = [(*pair, rows) for pair, rows in itertools.product(pairs, SIZES)]
     libraries = dict.fromkeys(library for name in names for library in JOBS[name].spellings)
     timings = {library: in_new_process(measure, library, cases) for library in libraries}
+    print("Memory is read at {:.0f} GB/s, and copied at {:.0f} GB/s.\n".format(*memory_speed()))
     print("| Job | Input | 1 row | 1,000 rows | 1M rows |\n|---|---|---|---|---|")
     for pair in pairs:
         print("|", " | ".join([*pair, *(cell((*pair, rows), timings) for rows in SIZES)]), "|")

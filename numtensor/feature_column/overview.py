@@ -19,7 +19,6 @@ def as_html(caption: str, columns: Sequence[FeatureColumn], places: Sequence[sli
         cells["learned"] = learned
     cells["made by"] = [display.code(code_of(column, _MOST_LISTED)) for column in columns]
     return display.table(caption, list(cells), zip(*cells.values(), strict=True))
-    return display.table(caption, header[:width], (row[:width] for row in rows))
 
 
 def _learners(column: FeatureColumn) -> list[LearnedColumn]:
