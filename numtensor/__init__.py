@@ -23,7 +23,8 @@ from numtensor import (
     train,
 )
 from numtensor.compat.graphs import Graph, executing_eagerly
-from numtensor.elsewhere import absent_name as __getattr__
+from numtensor.namespaces import absent_name as __getattr__
+from numtensor.namespaces import public_names
 from numtensor.ops.arithmetic import *
 from numtensor.ops.callbacks import *
 from numtensor.ops.casting import *
@@ -71,3 +72,5 @@ from numtensor.tracing.function import function
 from numtensor.tracing.tape import GradientTape
 
 __version__ = "0.1.0"
+
+__all__ = public_names(globals())

@@ -12,3 +12,6 @@ from numtensor.codecs.examples import (
 from numtensor.codecs.files import read_file
 from numtensor.codecs.images import *
 from numtensor.codecs.records import TFRecordOptions, TFRecordWriter, decode_raw
+from numtensor.namespaces import public_names
+
+__all__ = public_names(globals())

@@ -109,7 +109,17 @@ def test_integers_are_written_in_full(dtype):
 
 @pytest.mark.parametrize(
     "pattern",
-    [[1, -2], [2**40, None], [1, float("nan")], [0.5, None], [1, 0.5, None], [2**63, 1], [1.5, 2**70], ["é", None, ""]],
+    [
+        [1, -2],
+        [1, None],
+        [2**40, None],
+        [1, float("nan")],
+        [0.5, None],
+        [1, 0.5, None],
+        [2**63, 1],
+        [1.5, 2**70],
+        ["é", None, ""],
+    ],
     ids=str,
 )
 def test_long_lists_read_like_short_ones(pattern):
@@ -208,3 +218,23 @@ def test_parquet_text_reads_alike_whether_or_not_it_is_coded(tmp_path):
 def test_a_gap_in_one_csv_column_leaves_its_neighbours_plain(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n1,2\n3,\n")
     assert list(map(str, nt.data.read_csv(tmp_path / "t.csv").to_pandas().dtypes)) == ["int64", "Int64"]
+
+
+@pytest.mark.parametrize("padding", ["", "," * 299])
+def test_a_wide_csv_file_may_have_a_long_preamble(padding, tmp_path):
+    notes = "".join(f"note {line}{padding}\n" for line in range(42))
+    frame = pd.DataFrame(np.ones((200, 300), int)).add_prefix("c")
+    (tmp_path / "t.csv").write_text(notes + frame.to_csv(index=False))
+    pd.testing.assert_frame_equal(nt.data.read_csv(tmp_path / "t.csv").to_pandas(), frame)
+
+
+def test_a_word_that_is_not_used_does_not_turn_text_into_bytes():
+    rows = nt.data.Dataset.from_tensor_slices({"s": pa.array([b"a"] * 9 + [b"\xff"]).dictionary_encode()})
+    assert rows.take(9).to_pandas()["s"].tolist() == ["a"] * 9
+
+
+def test_categories_in_a_numpy_array_are_read_anew():
+    array = np.array(["a", "b"], object)
+    column = pd.Categorical.from_codes([0, 1], pd.Index(array, dtype=object, copy=False))
+    before, array[0] = nt.constant(column), "z"
+    assert decoded(before) == ["a", "b"] and decoded(nt.constant(column)) == list(column)

@@ -3,16 +3,18 @@
 import importlib
 import inspect
 import operator
+import pydoc
 import re
 
 import pytest
 
 import numtensor as nt
-from numtensor.elsewhere import _ADVICE
+from numtensor.namespaces import _ADVICE
 
 NAMESPACES = """ compat.v1 compat.v1.data compat.v1.train config data data.experimental datasets datasets.mnist errors
     feature_column image interop.dask interop.keras interop.sklearn interop.torch io layers linalg math nn queue ragged
     random sparse strings text train"""
+MOVED = "Session FIFOQueue tables_initializer random_uniform parse_single_example compat.v1.keras".split()
 MODULES = [nt, *(importlib.import_module(f"numtensor.{name}") for name in NAMESPACES.split())]
 
 
@@ -38,9 +40,14 @@ def test_every_public_name_has_a_docstring(module):
     assert [name for name, value in public(module) if not inspect.getdoc(value)] == []
 
 
-@pytest.mark.parametrize("name", [*_ADVICE, *(f"train.{name}" for name in nt.train._IN_GRAPH_MODE)])
+@pytest.mark.parametrize("name", [*_ADVICE, *MOVED, *(f"train.{name}" for name in nt.train._IN_GRAPH_MODE)])
 def test_a_moved_name_points_to_names_that_exist(name):
     with pytest.raises(AttributeError) as caught:
         operator.attrgetter(name)(nt)
     places = re.findall(r"\bnt\.([\w.]*\w)", str(caught.value))
     assert places and all(operator.attrgetter(place)(nt) for place in places)
+
+
+def test_help_lists_what_a_namespace_takes_from_elsewhere():
+    assert "regex_replace(" in pydoc.plain(pydoc.render_doc(nt.strings))
+    assert {"cast", "float32", "Tensor"} <= set(nt.__all__) and "public_names" not in nt.__all__

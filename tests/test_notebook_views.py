@@ -36,8 +36,8 @@ def test_a_layer_shows_its_places_and_what_it_learned():
         (fc.crossed_column([HOSTILE, "n"], 1000), "1,000 ids"),
         (fc.derived_column(HOSTILE, lambda n: n, "n"), "<lambda>"),
         (fc.bucketized_column(fc.datetime_column(HOSTILE, "hour"), num_buckets=3), "num_buckets=3"),
-        (fc.sequence_categorical_column_with_identity(HOSTILE, 3), "3 ids"),
-        (fc.shared_embeddings([fc.categorical_column_with_hash_bucket(HOSTILE, 9)], 4)[0], "|4|"),
+        (fc.sequence_categorical_column_with_identity(HOSTILE, 3), "fc.sequence_categorical_column_with_identity("),
+        (fc.shared_embeddings([fc.categorical_column_with_hash_bucket(HOSTILE, 9)], 4)[0], "fc.shared_embeddings("),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -33,8 +33,8 @@ def gathered(frame):
 
 
 def shuffled_by_polars(frame):
-    """The batches are Polars frames, which are not yet tensors."""
-    data = pl.from_pandas(frame)
+    """The batches are Polars frames, which are not yet tensors. Its text is coded beforehand, as numtensor's is."""
+    data = pl.from_pandas(frame).cast({pl.String: pl.Categorical})
     return lambda: drain(data[np.random.permutation(len(data))].iter_slices(BATCH))
 
 
@@ -115,6 +115,7 @@ JOBS = {
         readers(
             _write_lines,
             numtensor=lambda path: _data().TextLineDataset(path).batch(BATCH),
+            Polars=lambda path: pl.read_lines(path).iter_slices(BATCH),
             TensorFlow=lambda path: contestants.tensorflow()[0].data.TextLineDataset(path).batch(BATCH),
         ),
     ),

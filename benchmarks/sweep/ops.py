@@ -7,7 +7,7 @@ import polars as pl
 from benchmarks import contestants
 from benchmarks.sweep import inputs
 from benchmarks.sweep.inputs import IDS, INTEGERS, LISTS
-from benchmarks.sweep.jobs import Job, both, converted, on_pandas, on_polars, tensors, words_of
+from benchmarks.sweep.jobs import Job, both, converted, flat_lists, on_pandas, on_polars, tensors, words_of
 
 TEXTS = {shape: make for shape, make in inputs.texts(1000).items() if shape != "objects"}
 FLOATS = {"floats": inputs.floats}
@@ -20,6 +20,22 @@ def op(shapes, tensorflow, polars=None, **more):
     return Job(
         shapes, spellings | {name: on_pandas(lambda f, own=own: [own(f["a"].values)]) for name, own in more.items()}
     )
+
+
+def text_methods(series):
+    return series.cat if series.dtype == pl.Categorical else series.str
+
+
+def padded_by_numpy(frame):
+    values, splits = flat_lists(frame["a"])
+
+    def pad():
+        lengths = np.diff(splits)
+        out = np.zeros((len(lengths), lengths.max()), values.dtype)
+        out[np.arange(out.shape[1]) < lengths[:, None]] = values
+        return [out]
+
+    return pad
 
 
 def encoded_tokens(frame):
@@ -38,12 +54,12 @@ def tokens_by_polars(frame):
 JOBS = {
     "strings.lower": op(TEXTS, lambda tf, s: tf.strings.lower(s, "utf-8"), lambda s: s.cast(str).str.to_lowercase()),
     "strings.strip": op(TEXTS, lambda tf, s: tf.strings.strip(s), lambda s: s.cast(str).str.strip_chars()),
-    "strings.length": op(TEXTS, lambda tf, s: tf.strings.length(s, "UTF8_CHAR"), lambda s: s.cast(str).str.len_chars()),
+    "strings.length": op(TEXTS, lambda tf, s: tf.strings.length(s, "UTF8_CHAR"), lambda s: text_methods(s).len_chars()),
     "strings.substr": op(
-        TEXTS, lambda tf, s: tf.strings.substr(s, 0, 4, "UTF8_CHAR"), lambda s: s.cast(str).str.slice(0, 4)
+        TEXTS, lambda tf, s: tf.strings.substr(s, 0, 4, "UTF8_CHAR"), lambda s: text_methods(s).slice(0, 4)
     ),
     "strings.split": op(TEXTS, lambda tf, s: tf.strings.split(s, " "), lambda s: s.cast(str).str.split(" ")),
-    "strings.join": op(TEXTS, lambda tf, s: tf.strings.join([s, s], "_"), lambda s: s.cast(str) + "_" + s.cast(str)),
+    "strings.join": op(TEXTS, lambda tf, s: tf.strings.join([s, s], "_"), lambda s: (own := s.cast(str)) + "_" + own),
     "strings.regex_replace": op(
         TEXTS,
         lambda tf, s: tf.strings.regex_replace(s, "a[b-e]", "_"),
@@ -61,7 +77,11 @@ JOBS = {
         lambda tf, s: tf.strings.to_number(s),
         lambda s: s.cast(pl.Float32),
     ),
-    "as_string": op(FLOATS | {"integers": inputs.integers}, lambda tf, x: tf.as_string(x), lambda x: x.cast(str)),
+    "as_string": op(
+        FLOATS | {"integers": inputs.integers},
+        lambda tf, x: tf.as_string(x),
+        lambda x: (x.round(6) if x.dtype.is_float() else x).cast(str),
+    ),
     "equal, of text": op(TEXTS, lambda tf, s: s == "abc", lambda s: s == "abc"),
     "TokenTextEncoder.encode": Job(TEXTS, {"numtensor": encoded_tokens, "Polars": tokens_by_polars}),
     "unique, of text": op(TEXTS, lambda tf, s: tf.unique(s), pandas=pd.factorize),
@@ -72,8 +92,12 @@ JOBS = {
         both(lambda tf, x: [tf.searchsorted(tf.constant(np.linspace(0, 5, 100)), x["a"])])
         | {"Polars": on_polars(lambda data: [pl.Series(np.linspace(0, 5, 100)).search_sorted(data["a"])])},
     ),
-    "unsorted_segment_sum": op(INTEGERS, lambda tf, n: tf.math.unsorted_segment_sum(n, n, inputs.MILLION)),
-    "ragged to_tensor": op(LISTS, lambda tf, lists: lists.to_tensor()),
+    "unsorted_segment_sum": op(
+        INTEGERS,
+        lambda tf, n: tf.math.unsorted_segment_sum(n, n, inputs.MILLION),
+        NumPy=lambda n: np.bincount(n, n, inputs.MILLION),
+    ),
+    "ragged to_tensor": Job(LISTS, both(lambda tf, x: [x["a"].to_tensor()]) | {"NumPy": padded_by_numpy}),
     "ragged reduce_sum": op(LISTS, lambda tf, lists: tf.reduce_sum(lists, 1), lambda lists: lists.list.sum()),
     "ragged slice": op(LISTS, lambda tf, lists: lists[:, :10], lambda lists: lists.list.head(10)),
     "ragged to_sparse": op(LISTS, lambda tf, lists: lists.to_sparse()),

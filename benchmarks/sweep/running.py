@@ -17,7 +17,7 @@ JOBS = columns.JOBS | interfaces.JOBS | ops.JOBS | decoding.JOBS | data.JOBS
 SIZES = 1, 1000, 1_000_000
 TARGET = 2
 
-_SLOW_SECONDS = 1.5  # A call this slow is timed once: its warming up is lost in it.
+_SLOW_SECONDS = 1.5  # A call this slow is timed only once.
 _SECONDS_TO_REPEAT = 0.05
 
 
@@ -40,8 +40,7 @@ def measure(library, cases):
     for name, shape, rows in cases:
         if spelling := JOBS[name].spellings.get(library):
             function = spelling(JOBS[name].inputs[shape](rows))
-            if library == "numtensor":
-                function()  # Kernels compile on first use.
+            function()  # Kernels compile, and graphs are traced, on first use.
             found[name, shape, rows] = _time(function)
     return found
 

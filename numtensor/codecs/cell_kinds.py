@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.codecs.cells import (
-    TEXT,
     USUAL_GAPS,
     Field,
     all_match,
@@ -22,7 +21,7 @@ from numtensor.codecs.cells import (
 from numtensor.errors import InvalidArgumentError
 from numtensor.tensor import dtypes
 from numtensor.tensor.from_arrow import arrow
-from numtensor.tensor.strings import bytes_of, text_from
+from numtensor.tensor.strings import TEXT, bytes_of, text_from
 
 _NOT_A_QUANTITY = r"[-+]?0[\dxX].*"
 _LONGEST_EXACT_DIGITS = 15

@@ -16,9 +16,8 @@ from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import arrow, from_arrow
 from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import Masked, slice_rows, to_list, with_gaps
-from numtensor.tensor.strings import bytes_of
+from numtensor.tensor.strings import BINARY, TEXT, bytes_of
 
-TEXT = pa.large_string()
 # Gaps among numbers. Among text they are words: NA is Namibia.
 USUAL_GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
 _FEW_CELLS = 64
@@ -84,10 +83,10 @@ class Field(NamedTuple):
 
     def converted(self, text: pa.Array, gaps: tuple[str, ...]) -> Any:
         try:
-            values = text.view(pa.large_binary()) if self.dtype is dtypes.string else self._parsed(text, gaps)
+            values = text.view(BINARY) if self.dtype is dtypes.string else self._parsed(text, gaps)
         except pa.ArrowInvalid:
             way = "Give the column another dtype, or name the value as missing."
-            shown = reprlib.repr((text.view(pa.large_binary())[0].as_py() or b"").decode(errors="replace"))
+            shown = reprlib.repr((text.view(BINARY)[0].as_py() or b"").decode(errors="replace"))
             raise DTypeError(
                 f"column {self.name!r} holds {shown}, which is not "
                 f"{self.dtype.name}{' like the rows before' * self.inferred}. {way}"

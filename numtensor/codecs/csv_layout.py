@@ -42,11 +42,13 @@ def _rows(text: str, delimiter: str, quoting: bool) -> list[_Row]:
         io.StringIO(text, newline=""), delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
     )
     rows: list[_Row] = []
+    full = 0
     try:
         for cells in itertools.islice(reader, _ROWS_LOOKED_AT):
             rows += [row for row in [_Row(list(map(str.strip, cells)), reader.line_num)] if any(row.cells)]
-            if len(rows) >= _LEAST_ROWS and len(rows) * len(cells) > _CELLS_LOOKED_AT:
-                break
+            full += 2 * cells.count("") < len(cells) > 2
+            if full * len(cells) > _CELLS_LOOKED_AT and full >= max(_LEAST_ROWS, 0.9 * len(rows)):
+                break  # A wide table has shown enough.
     except csv.Error:  # A very long field. The rows before it will do.
         pass
     return rows

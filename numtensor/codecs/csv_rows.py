@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor import kernels
-from numtensor.codecs.cells import TEXT, Field
+from numtensor.codecs.cells import Field
 from numtensor.errors import InvalidArgumentError
 from numtensor.ops.arguments import operand
 from numtensor.ops.callbacks import ManyResults
@@ -18,7 +18,7 @@ from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices
 from numtensor.tensor.storage import Array, reshaped
-from numtensor.tensor.strings import Strings, Words, bytes_of
+from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of
 from numtensor.tensor.symbol import Abstract
 
 
@@ -95,7 +95,7 @@ class Dialect(NamedTuple):
             # Arrow decodes a bad row as UTF-8 for the handler. Latin-1 carries any bytes there and back.
             columns = [column.to_pylist() for column in parsed(data.decode("latin-1").encode(), on_bad_row)]
             raw = [[None if cell is None else cell.encode("latin-1") for cell in column] for column in columns]
-            return [pa.array(column, pa.large_binary()).view(TEXT) for column in raw]
+            return [pa.array(column, BINARY).view(TEXT) for column in raw]
         except pa.ArrowInvalid as error:
             raise InvalidArgumentError(wrong[0] if wrong else str(error)) from None
 

@@ -17,7 +17,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.op import Devices
 from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import Array, Ragged, Sparse, concatenated, padded, reshaped, sparse_of, take_rows
-from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
+from numtensor.tensor.strings import BINARY, Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
 from numtensor.tracing import columns
 
@@ -92,7 +92,7 @@ def _lists(records: pa.Array, wanted: tuple[_Wanted, ...]) -> list[tuple[Ragged,
     """Each feature's values in each record, and which records lack it."""
     parser, (data, ends), count = kernels.examples, bytes_of(records), len(records)
     found, results = np.zeros((len(wanted), count, 3), np.int64), []
-    keys = bytes_of(pa.array([own.key for own in wanted], pa.large_binary()))
+    keys = bytes_of(pa.array([own.key for own in wanted], BINARY))
     _check(parser.find_features(data, ends, *keys, np.zeros(len(wanted) + 1, np.int64), found.reshape(-1)), records)
     for own, places in zip(wanted, found, strict=True):
         kind, absent = _KINDS[own.dtype], places[:, 0] == parser.ABSENT

@@ -20,7 +20,7 @@ from numtensor.ops.arguments import operand
 from numtensor.tensor import dtypes
 from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices, Op, apply
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -128,7 +128,7 @@ def read_lines(path: str, compression: str | None) -> Iterator[pa.Array]:
         for chunk, line in chunks(path, read, lambda data: data.rfind(b"\n") + 1):
             text = chunk.removeprefix(b"\xef\xbb\xbf") if line == 1 else chunk
             text = text.replace(b"\r\n", b"\n") if b"\r" in text else text
-            lines = arrow("split_pattern", pa.array([text], pa.large_binary()), b"\n").values
+            lines = arrow("split_pattern", pa.array([text], BINARY), b"\n").values
             yield lines[:-1] if text.endswith(b"\n") or not text else lines
 
 
@@ -142,7 +142,7 @@ def _contents(path: bytes | None) -> bytes | None:
 def _read_files(names: Strings) -> Strings:
     paths = names.to_arrow().to_pylist()
     parts = threads.in_parts(lambda start, stop: list(map(_contents, paths[start:stop])), len(paths), 2000 * len(paths))
-    words = Words(pa.array([content for part in parts for content in part], pa.large_binary()))
+    words = Words(pa.array([content for part in parts for content in part], BINARY))
     words.origins = paths
     return Strings(words, None, names.shape)
 

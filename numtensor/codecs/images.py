@@ -16,7 +16,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array, to_array
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 from numtensor.tracing import columns
@@ -147,7 +147,7 @@ def _encode(image: Any, **options: Any) -> Strings:
         )
     pixels, file = to_array(image), io.BytesIO()
     _pillow().fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, **options)
-    return Strings(Words(pa.array([file.getvalue()], pa.large_binary())), None, ())
+    return Strings(Words(pa.array([file.getvalue()], BINARY)), None, ())
 
 
 _ENCODE = Op("encode_image", _encode, lambda image, **_: Abstract((), object), devices=Devices.CPU)

@@ -19,7 +19,7 @@ from numtensor.tensor.convert import exactly_in_rows
 from numtensor.tensor.dtypes import DType, as_dtype, string
 from numtensor.tensor.from_arrow import from_arrow
 from numtensor.tensor.storage import Ragged
-from numtensor.tensor.strings import TEXT_TYPES
+from numtensor.tensor.strings import TEXT, TEXT_TYPES
 
 _MANY_ROWS = 1 << 12
 _CODED_BYTES = 4  # For each value. Text that is spelled out takes that for its length alone.
@@ -42,9 +42,7 @@ def _flat(table: pa.Table) -> pa.Table:
 
 def _column(path: str, name: str, array: Any, dtype: DType | None) -> Any:
     try:
-        data = from_arrow(
-            array.cast(pa.large_string()) if dtype is string and pa.types.is_primitive(array.type) else array
-        )
+        data = from_arrow(array.cast(TEXT) if dtype is string and pa.types.is_primitive(array.type) else array)
         return data if dtype is None else exactly_in_rows(data, dtype)
     except InvalidArgumentError as error:
         raise prefixed(error, f"{path!r}, column {name!r}") from None

@@ -1,6 +1,7 @@
 """A dataset for people to read: its plan as text or HTML, and its elements as a frame."""
 
 import collections
+import contextlib
 import math
 from typing import Any
 
@@ -16,7 +17,7 @@ from numtensor.kernels.memory import copy_of
 from numtensor.tensor import dtypes
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.storage import Masked
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.strings import TEXT, Strings
 from numtensor.tracing import columns
 
 
@@ -100,11 +101,12 @@ def _cells(column: Any, kind: Any) -> Any:
         masked = pd.arrays.BooleanArray if column.dtype == bool else pd.arrays.IntegerArray
         return masked(column.values.copy(), ~column.valid)
     if isinstance(column, Strings):
+        if column.codes is not None and len(column.words.array) <= column.codes.size:
+            with contextlib.suppress(pa.ArrowInvalid):  # Perhaps for a word that is not among these.
+                words = column.words.binary.cast(TEXT)
+                return words.take(pa.array(column.codes, mask=column.codes < 0)).to_pandas()
         try:
-            if column.codes is None or len(column.words.array) > column.codes.size:
-                return column.to_arrow().cast(pa.large_string()).to_pandas()
-            words = column.words.binary.cast(pa.large_string())
-            return words.take(pa.array(column.codes, mask=column.codes < 0)).to_pandas()
+            return column.to_arrow().cast(TEXT).to_pandas()
         except pa.ArrowInvalid:
             return column.to_objects()
     return column

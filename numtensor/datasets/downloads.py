@@ -42,11 +42,16 @@ def get_file(
     cache = pooch.os_cache("numtensor") if cache_dir is None else cache_dir
     path = Path(cache, cache_subdir, fname).expanduser().absolute()
 
+    if path.is_dir():
+        raise InvalidArgumentError(f"{path} is a folder. Choose another fname.")
+
     # pooch downloads under a temporary name, and renames the file once it is verified.
     store = pooch.Pooch(path.parent, "", registry={path.name: _known_hash(file_hash)}, urls={path.name: origin})
     try:
         store.fetch(path.name, downloader=pooch.HTTPDownloader(progressbar=True, chunk_size=2**16))
     except OSError as error:
+        if path.exists():
+            raise OSError(f"The copy at {path} has the wrong checksum, and {origin} failed: {error}.") from error
         raise OSError(f"Could not download {origin}: {error}. Try again, or put a copy at {path}.") from error
     except ValueError as error:
         raise InvalidArgumentError(f"{origin}: {error}") from error

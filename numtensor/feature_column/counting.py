@@ -13,7 +13,7 @@ from numtensor.kernels import bulk
 from numtensor.tensor.from_arrow import to_arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array, reshaped
-from numtensor.tensor.strings import Strings, bytes_of, valid_of
+from numtensor.tensor.strings import BINARY, Strings, bytes_of, valid_of
 
 
 def count_values(feature: Feature, capacity: int | None = None) -> Counts:
@@ -34,7 +34,7 @@ def _counted(codes: Array, values: pa.Array) -> pa.Table:
     counts = np.zeros(len(values), np.int64)
     bulk.fold_into("add", counts, codes, np.ones(len(codes), np.int8))
     kind = values.type
-    wide = kind if kind == pa.uint64() else pa.int64() if pa.types.is_primitive(kind) else pa.large_binary()
+    wide = kind if kind == pa.uint64() else pa.int64() if pa.types.is_primitive(kind) else BINARY
     return pa.table({"values": values.cast(wide), "counts": counts})
 
 

@@ -19,11 +19,11 @@ from numtensor.feature_column.numeric import NumericColumn, numeric_column
 from numtensor.kernels import bulk
 from numtensor.kernels.gpu.array import refuse_on_gpu
 from numtensor.kernels.memory import allocate
-from numtensor.ops.each_string import TEXT, in_pieces
+from numtensor.ops.each_string import in_pieces
 from numtensor.tensor.frames import unwrap_column
 from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.storage import Array, gpu_of
-from numtensor.tensor.strings import Strings, valid_of
+from numtensor.tensor.strings import TEXT, Strings, valid_of
 from numtensor.tensor.tensor import TensorLike
 
 _SECOND, _DAY, _MICROSECONDS = 10**6, 86_400 * 10**6, pa.timestamp("us")
@@ -62,7 +62,7 @@ def parsed_times(key: str, text: pa.Array, format: str | None, timezone: str = "
     """Microseconds in UTC. Blank text is a gap, and text without a zone is in `timezone`."""
     import pandas as pd
 
-    words = arrow("utf8_trim_whitespace", text.cast(pa.large_string())).to_pandas()
+    words = arrow("utf8_trim_whitespace", text.cast(TEXT)).to_pandas()
     times = pd.to_datetime(words, format=format or "ISO8601", utc=True, errors="coerce")
     if (wrong := times.isna() & words.notna() & ~words.isin(["", "NaT"])).any():
         raise InvalidArgumentError(
@@ -191,7 +191,7 @@ class DateParts:
         values = np.where(gaps, 0, values)
         if np.abs(values).max() >= 10**width or (values % 1).any():
             return None
-        return arrow("utf8_lpad", pa.array(values.astype(np.int64), mask=gaps).cast(pa.large_string()), width, "0")
+        return arrow("utf8_lpad", pa.array(values.astype(np.int64), mask=gaps).cast(TEXT), width, "0")
 
     def _plausible(self, microseconds: pa.Array) -> pa.Array:
         """Dates in a Dataset are bare integers too. Real ones near 1970 are round, or among other dates."""

@@ -29,7 +29,7 @@ from numtensor.tensor.storage import (
     reshaped,
     slice_rows,
 )
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.tensor import Tensor
 
 RAGGED, SPARSE = "ragged", "sparse"
@@ -183,7 +183,7 @@ class Feature:
     def as_missing(self, text: bool) -> "Feature":
         """Gaps of the other kind, text or numbers, in the same rows."""
         shape = self.values.shape
-        gaps = Strings(Words(pa.nulls(math.prod(shape), pa.large_binary())), None, shape) if text else None
+        gaps = Strings(Words(pa.nulls(math.prod(shape), BINARY)), None, shape) if text else None
         return self._with_values(moved(np.full(shape, np.nan) if gaps is None else gaps, gpu_of(self.values)))
 
     def on(self, gpu: Any) -> "Feature":

@@ -24,7 +24,7 @@ from numtensor.tensor.convert import borrowed_storage, exactly
 from numtensor.tensor.frames import column_names
 from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.storage import Ragged, missing_mask, take_rows
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.strings import TEXT, Strings
 
 _SAMPLE_ROWS = 200_000
 _ENOUGH_ROWS = 30  # To tell from their being different that values never repeat.
@@ -192,9 +192,7 @@ def _text(key: str, data: Strings, gaps: bool) -> list[FeatureColumn]:
 
     def share(pattern: str) -> float:
         return (
-            counts[
-                arrow("match_substring_regex", values.view(pa.large_string()), pattern).to_numpy(zero_copy_only=False)
-            ].sum()
+            counts[arrow("match_substring_regex", values.view(TEXT), pattern).to_numpy(zero_copy_only=False)].sum()
             / counts.sum()
         )
 

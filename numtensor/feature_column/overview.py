@@ -39,9 +39,11 @@ def _state(column: Any) -> str:
     if isinstance(column, NormalizedColumn):
         return f"mean {_numbers(column.means)}, deviation {_numbers(column.deviations)}"
     if isinstance(column, QuantileColumn):
-        return f"boundaries {_numbers(column.boundaries) or 'none'}"
+        return f"boundaries {_numbers(column.boundaries, 10) or 'none'}"
     return f"{column.vocabulary_size:,} values: {reprlib.repr(list(column.vocabulary_list))}"
 
 
-def _numbers(values: Sequence[float]) -> str:
-    return ", ".join([*(f"{value:.4g}" for value in values[:_MOST_LISTED]), *["..."] * (len(values) > _MOST_LISTED)])
+def _numbers(values: Sequence[float], digits: int = 4) -> str:
+    return ", ".join(
+        [*(f"{value:.{digits}g}" for value in values[:_MOST_LISTED]), *["..."] * (len(values) > _MOST_LISTED)]
+    )

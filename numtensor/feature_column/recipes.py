@@ -78,6 +78,10 @@ def code_of(value: Any, most: int | None = None) -> str:
         return f"[{', '.join(items + ['...'] * (len(items) < len(value)))}]"
     if not isinstance(value, FeatureColumn):
         return getattr(value, "__name__", "...") if most and callable(value) else repr(value)
+    if isinstance(value, sequence.SequenceCategoricalColumn):
+        return code_of(value.categorical_column, most).replace("fc.", "fc.sequence_", 1)
+    if isinstance(value, SharedEmbeddingColumn):
+        return f"fc.shared_embeddings([{code_of(value.categorical_column, most)}, ...], {value.dimension})"
     function, arguments = recipe(value)
     defaults = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
     written = [

@@ -14,6 +14,7 @@ from numtensor.kernels.memory import contiguous
 from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array
+from numtensor.tensor.strings import BINARY
 
 KEPT_QUANTILES = 1 << 13
 _COARSEST = 1 / 512
@@ -214,7 +215,7 @@ class Counts(NamedTuple):
     def most_frequent(self) -> tuple[Any, Array]:
         """The values as an Arrow array, and their counts. Ties are in the order of the values."""
         if not any(map(len, self.parts)):
-            return pa.array([], pa.large_binary()), np.empty(0, np.int64)
+            return pa.array([], BINARY), np.empty(0, np.int64)
         (table,) = self._added_up().parts
         table = table.take(arrow("sort_indices", table, [("counts", "descending"), ("values", "ascending")]))
         return table["values"].combine_chunks(), table["counts"].to_numpy()

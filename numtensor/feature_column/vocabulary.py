@@ -29,7 +29,7 @@ from numtensor.tensor.convert import borrowed_storage, dense, exactly
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import to_arrow
 from numtensor.tensor.storage import missing_mask
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.strings import BINARY, TEXT, Strings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,10 +166,10 @@ def checked_words(key: str, vocabulary: Any) -> tuple[Any, ...]:
 
 def listed(values: pa.Array) -> list[Any]:
     """Integers, or text as `str` wherever it is UTF-8."""
-    if values.type != pa.large_binary():
+    if values.type != BINARY:
         return values.to_numpy().tolist()
     try:
-        return values.cast(pa.large_string()).to_numpy(zero_copy_only=False).tolist()
+        return values.cast(TEXT).to_numpy(zero_copy_only=False).tolist()
     except pa.ArrowInvalid:
         return list(map(decoded, values.to_pylist()))
 

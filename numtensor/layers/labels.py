@@ -16,7 +16,7 @@ from numtensor.feature_column.vocabulary import checked_words, decoded
 from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import Array, missing_mask, to_array
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.strings import BINARY, Strings
 
 
 def count_classes(labels: Any) -> Counts:
@@ -52,7 +52,7 @@ class LabelEncoder:
                     "which layer.adapt learns from a dataset of (features, labels) or from its label= column."
                 )
             return to_array(data)
-        same_kind = isinstance(data, Strings) == (self._known.type == pa.large_binary())
+        same_kind = isinstance(data, Strings) == (self._known.type == BINARY)
         found = (
             arrow("index_in", to_arrow(data), self._known) if same_kind else pa.nulls(math.prod(data.shape), pa.int32())
         )

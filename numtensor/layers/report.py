@@ -64,8 +64,9 @@ def _spread_out(buckets: int) -> int:
 def _tally(column: Any, batch: Any) -> _Tally:
     if isinstance(column, NumericColumn):
         values = column.read(batch)
+        is_date = hasattr(column.origin, "parts")  # Its parts have different units, so only the first is drawn.
         gaps = missing_mask(dataclasses.replace(column, default_value=None, normalizer_fn=None).read(batch))
-        return _Tally(np.count_nonzero(gaps), values.size, Quantiles.of(values))
+        return _Tally(np.count_nonzero(gaps), values.size, Quantiles.of(values[:, :1] if is_date else values))
     if isinstance(column, CrossedColumn):
         feature = Feature(
             column.name, _ids(dataclasses.replace(column, hash_bucket_size=_spread_out(column.num_buckets)), batch)

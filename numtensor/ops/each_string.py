@@ -17,16 +17,17 @@ from numtensor.tensor.from_arrow import from_arrow, from_codes
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
+    Array,
+    Dense,
+    Masked,
     Ragged,
     concatenated,
     gpu_of,
     reshaped,
     take_runs,
 )
-from numtensor.tensor.strings import Strings
+from numtensor.tensor.strings import TEXT, Strings, valid_of
 from numtensor.tensor.symbol import Abstract
-
-BINARY, TEXT = pa.large_binary(), pa.large_string()
 
 _NANOSECONDS_PER_STRING, _NANOSECONDS_PER_BYTE = 10, 1
 _FEW_STRINGS = 64
@@ -96,6 +97,10 @@ def each_string(
         return apply(op, operand(value, dtypes.string), **attributes)
 
     return function
+
+
+def with_gaps_of(text: pa.Array, values: Array) -> Dense:
+    return Masked(values, valid_of(text)) if text.null_count else values
 
 
 def plain_text(value: Any) -> bytes:

@@ -14,7 +14,7 @@ from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops.arguments import (
     operand,
 )
-from numtensor.ops.each_string import TEXT, each_string
+from numtensor.ops.each_string import each_string
 from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import arrow
@@ -26,7 +26,7 @@ from numtensor.tensor.storage import (
     Masked,
     to_array,
 )
-from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
+from numtensor.tensor.strings import TEXT, Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["as_string", "to_number"]

@@ -18,7 +18,7 @@ from numtensor.ops.arguments import (
     broadcast_shape,
     sizes_argument,
 )
-from numtensor.ops.each_string import BINARY, by_word, in_pieces, plain_text
+from numtensor.ops.each_string import by_word, in_pieces, plain_text, with_gaps_of
 from numtensor.tensor import dtypes
 from numtensor.tensor.from_arrow import arrow, from_arrow
 from numtensor.tensor.op import Devices, Op, apply
@@ -26,10 +26,9 @@ from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
     Array,
     Dense,
-    Masked,
     reshaped,
 )
-from numtensor.tensor.strings import Strings, Words, bytes_of, valid_of
+from numtensor.tensor.strings import BINARY, Strings, Words, bytes_of
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["join", "reduce_join"]
@@ -68,7 +67,7 @@ def joined_pairwise(*parts: Strings, separator: bytes = b"") -> Dense:
 def _equal_to(word: Array, array: pa.Array) -> Dense:
     out = allocate((len(array),), np.dtype(bool))
     kernels.text.equal_to(*bytes_of(array), word, out)
-    return Masked(out, valid_of(array)) if array.null_count else out
+    return with_gaps_of(array, out)
 
 
 def equal_pairwise(x: Strings, y: Strings) -> Any:

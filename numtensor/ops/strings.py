@@ -16,7 +16,7 @@ from numtensor.ops.arguments import (
     integers,
     operand,
 )
-from numtensor.ops.each_string import TEXT, by_word, each_string, plain_text
+from numtensor.ops.each_string import by_word, each_string, plain_text, with_gaps_of
 from numtensor.ops.string_pairs import spread_to
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
@@ -25,13 +25,12 @@ from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import (
     Array,
     Dense,
-    Masked,
     gpu_of,
     reshaped,
     to_array,
     with_gaps,
 )
-from numtensor.tensor.strings import Strings, Words, bytes_of, text_from, valid_of
+from numtensor.tensor.strings import TEXT, Strings, Words, bytes_of, text_from, valid_of
 from numtensor.tensor.symbol import Abstract
 
 __all__ = [
@@ -100,21 +99,17 @@ def counts_characters(unit: str) -> bool:
     return unit == "UTF8_CHAR"
 
 
-def _with_gaps_of(text: pa.Array, values: Array) -> Dense:
-    return Masked(values, valid_of(text)) if text.null_count else values
-
-
 def _length(text: pa.Array, characters: bool) -> Dense:
     out = allocate((len(text),), np.dtype(np.int32))
     data, offsets = bytes_of(text)
     kernels.text.lengths(data, offsets, characters and int(data.max(initial=0)) > 127, out)
-    return _with_gaps_of(text, out)
+    return with_gaps_of(text, out)
 
 
 def _hash(text: pa.Array, buckets: int) -> Dense:
     out = allocate((len(text),), INT64)
     kernels.text.hash_buckets(*bytes_of(text), buckets, out)
-    return _with_gaps_of(text, out)
+    return with_gaps_of(text, out)
 
 
 def _hash_few(x: Strings, buckets: int) -> Array:

@@ -18,7 +18,7 @@ from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.from_arrow import arrow, from_arrow
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array, Dense, Ragged, splits_of, to_array
-from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
+from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["bytes_split", "split", "unicode_decode", "unicode_encode", "unicode_split"]
@@ -64,10 +64,10 @@ def _bytes(array: pa.Array) -> Ragged:
 
 def as_valid_utf8(array: pa.Array, errors: str) -> pa.Array:
     try:
-        array.cast(pa.large_string())
+        array.cast(TEXT)
         return array
     except pa.ArrowInvalid:
-        return pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], pa.large_binary())
+        return pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], BINARY)
 
 
 def character_starts(data: Array) -> Array:

@@ -36,7 +36,7 @@ from numtensor.tensor.storage import (
     reshaped,
     with_gaps,
 )
-from numtensor.tensor.strings import Strings, Words, text_from
+from numtensor.tensor.strings import BINARY, Strings, Words, text_from
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
@@ -184,9 +184,7 @@ def exactly(data: Dense, dtype: DType) -> Dense:
         if len(present):
             raise _cannot_convert(present[0], dtype)
         if dtype is dtypes.string:
-            return moved(
-                Strings(Words(pa.nulls(math.prod(data.shape), pa.large_binary())), None, data.shape), gpu_of(data)
-            )
+            return moved(Strings(Words(pa.nulls(math.prod(data.shape), BINARY)), None, data.shape), gpu_of(data))
         return moved(with_gaps(np.zeros(data.shape, dtype.dtype), np.zeros(data.shape, bool)), gpu_of(data))
     if isinstance(data, Masked):
         return with_gaps(_exact_numbers(bulk.select(data.valid, data.values, 0), dtype), data.valid)

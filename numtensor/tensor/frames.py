@@ -68,11 +68,13 @@ def is_on_gpu(value: Any) -> bool:
 
 
 def _categories(index: Any) -> Any:
-    """The same storage for as long as the index lives, so that layers can remember the ids of its words."""
+    """Arrow's words cannot change, so they are kept while the index lives, and layers can remember their ids."""
     if id(index) not in _CATEGORIES:
-        words = unwrap_column(index)
-        words = from_numpy(words) if isinstance(words, np.ndarray) else words
-        _CATEGORIES[id(index)] = from_arrow(words) if isinstance(words, ARROW_ARRAYS) else words
+        if isinstance(words := unwrap_column(index), np.ndarray):
+            return from_numpy(words)
+        if not isinstance(words, ARROW_ARRAYS):
+            return words
+        _CATEGORIES[id(index)] = from_arrow(words)
         weakref.finalize(index, _CATEGORIES.pop, id(index), None)
     return _CATEGORIES[id(index)]
 
@@ -92,7 +94,7 @@ def unwrap_column(value: Any) -> Any:
         if isinstance(value, pandas.arrays.DatetimeArray):
             return value.to_numpy("datetime64[us]")
         if isinstance(value, pandas.Categorical):
-            return from_codes(value.codes, _categories(value.categories), lasting=True)
+            return from_codes(value.codes, _categories(value.categories), lasting=id(value.categories) in _CATEGORIES)
         if isinstance(value, pandas.arrays.IntegerArray | pandas.arrays.BooleanArray):
             return with_gaps(value._data, ~value._mask)  # The public ways copy the values, one branch for each.
         if isinstance(value, pandas.arrays.IntervalArray | pandas.arrays.PeriodArray):

@@ -9,7 +9,7 @@ from pyarrow import types
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor.storage import Array, Dense, Masked, Ragged, reshaped, splits_of, take_rows, with_gaps
-from numtensor.tensor.strings import TEXT_TYPES, Strings, Words, bits_of, valid_of
+from numtensor.tensor.strings import BINARY, TEXT, TEXT_TYPES, Strings, Words, bits_of, valid_of
 
 _FEW_WORDS = 1 << 14
 
@@ -86,9 +86,9 @@ def _one_chunk(array: pa.ChunkedArray) -> pa.Array:
     if array.num_chunks == 1:
         return array.chunk(0)
     if array.type in (pa.string(), pa.binary()):  # Together the chunks may pass the 2 GiB of 32-bit offsets.
-        array = array.cast(pa.large_binary())
+        array = array.cast(BINARY)
     elif types.is_dictionary(array.type):  # Arrow cannot merge dictionaries of views, or with nulls.
-        words = pa.large_binary() if array.type.value_type in TEXT_TYPES else array.type.value_type
+        words = BINARY if array.type.value_type in TEXT_TYPES else array.type.value_type
         array = pa.chunked_array([chunk.dictionary.cast(words).take(chunk.indices) for chunk in array.chunks], words)
     return array.combine_chunks()
 
@@ -98,13 +98,13 @@ def _as_plain_type(array: pa.Array) -> pa.Array:
     if types.is_null(kind):
         return array.cast(pa.float64())
     if types.is_fixed_size_binary(kind):
-        return array.cast(pa.large_binary())
+        return array.cast(BINARY)
     if types.is_decimal(kind):
         if kind.scale == 0:
             with contextlib.suppress(pa.ArrowInvalid):
                 return array.cast(pa.int64())
         # Arrow's direct cast is not correctly rounded, which would move values across bucket boundaries.
-        return array.cast(pa.large_string()).cast(pa.float64())
+        return array.cast(TEXT).cast(pa.float64())
     if types.is_timestamp(kind) or types.is_date(kind):
         return array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
     if types.is_duration(kind) or types.is_time(kind):

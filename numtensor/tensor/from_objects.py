@@ -52,4 +52,6 @@ def numbers_of(items: Any) -> tuple[Dense, set[type]] | None:
     if not seen & objects.INTEGER:
         return floats, types
     whole = kinds == objects.INTEGER
-    return np.where(whole, integers, floats) if seen & objects.FLOAT else with_gaps(integers, whole), {int, *types}
+    if seen & objects.FLOAT:
+        return np.where(whole, integers, floats), {int, *types}
+    return with_gaps(integers if seen == objects.INTEGER else integers * whole, whole), {int, *types}

@@ -16,12 +16,10 @@ from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor import from_objects
 from numtensor.tensor.dtypes import BY_NUMPY
 from numtensor.tensor.storage import Array, Dense, Ragged, printable, reshaped, splits_of, with_gaps
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.tensor import TensorLike
 
 DEEPEST_NESTING = 32
-
-_BINARY = pa.large_binary()
 
 
 class Parsed(NamedTuple):
@@ -183,7 +181,7 @@ def _parse_text(items: Sequence[Any] | Array) -> Strings:
     if from_objects.is_long(items) and (text := from_objects.text_of(items)) is not None:
         return Strings(Words(text))
     try:
-        return Strings(Words(pa.array(items, _BINARY, from_pandas=True)))
+        return Strings(Words(pa.array(items, BINARY, from_pandas=True)))
     except UnicodeEncodeError as error:
         message = f"{reprlib.repr(error.object)} is not valid Unicode. Read the file again with its real encoding."
         raise InvalidArgumentError(message) from None

@@ -15,7 +15,7 @@ from numtensor.tensor.numbering import numbered
 TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
 _SAMPLE_SIZE = 1 << 16
-_BINARY, _TEXT = pa.large_binary(), pa.large_string()
+BINARY, TEXT = pa.large_binary(), pa.large_string()
 
 
 class Words:
@@ -34,7 +34,7 @@ class Words:
     def binary(self) -> pa.Array:
         """The words in the one type that every Arrow function takes."""
         kind = self.array.type.id
-        return self.array if kind == _BINARY.id else (self.array.view if kind == _TEXT.id else self.array.cast)(_BINARY)
+        return self.array if kind == BINARY.id else (self.array.view if kind == TEXT.id else self.array.cast)(BINARY)
 
     @functools.cached_property
     def buffers(self) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -138,7 +138,7 @@ def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
 def text_from(data: NDArray[Any] | bytes, offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
     """The Arrow array whose string `i` is `data[offsets[i] : offsets[i + 1]]`, without a copy."""
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(_BINARY, len(offsets) - 1, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return pa.Array.from_buffers(BINARY, len(offsets) - 1, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def bits_of(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
@@ -159,7 +159,7 @@ def bytes_of(array: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
     _, ends, data = array.buffers()
     offsets = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
     if array.null_count and ((offsets[1:] != offsets[:-1]) & ~valid_of(array)).any():
-        return bytes_of(array.view(_BINARY).fill_null(b""))
+        return bytes_of(array.view(BINARY).fill_null(b""))
     first = int(offsets[0])
     return np.frombuffer(data or b"", np.uint8)[first : offsets[-1]], offsets - first if first else offsets
 

@@ -26,7 +26,7 @@ from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array
-from numtensor.tensor.strings import Strings, Words
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
 from numtensor.text.tokenizers import CharacterTokenizer, Tokenizer, as_text, word_runs
@@ -102,7 +102,7 @@ class TokenTextEncoder:
 
     @functools.cached_property
     def _words(self) -> Any:
-        return Tensor(Strings(Words(pa.array(self.tokens, pa.large_binary()))))
+        return Tensor(Strings(Words(pa.array(self.tokens, BINARY))))
 
     def _id_of(self, token: str) -> int:
         if (known := self._ids.get(token)) is not None:

@@ -22,6 +22,7 @@ from numtensor.compat.readers import TextLineReader
 from numtensor.compat.sessions import InteractiveSession, Session, SparseTensorValue, get_default_session
 from numtensor.compat.unknown_ranks import at_any_rank
 from numtensor.compat.v1 import data, train
+from numtensor.namespaces import advice_for, public_names
 from numtensor.queue import FIFOQueue, PaddingFIFOQueue, QueueBase, RandomShuffleQueue
 from numtensor.tracing.stateful import Operation
 
@@ -29,6 +30,8 @@ disable_v2_behavior = disable_eager_execution
 initialize_all_variables = global_variables_initializer
 no_op = group
 tables_initializer = local_variables_initializer
+
+__all__ = [name for name in public_names(globals()) if name not in ("advice_for", "at_any_rank")]
 
 _RENAMED = {
     "assign": "Variable.assign",
@@ -54,4 +57,4 @@ def __getattr__(name: str) -> Any:
         if hasattr(module, name):
             found = getattr(module, name)
             return at_any_rank(found) if inspect.isfunction(found) else found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice_for(name)}")

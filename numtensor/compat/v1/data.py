@@ -20,3 +20,6 @@ from numtensor.data import (
     read_csv,
     read_parquet,
 )
+from numtensor.namespaces import public_names
+
+__all__ = public_names(globals())
