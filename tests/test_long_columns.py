@@ -238,3 +238,17 @@ def test_categories_in_a_numpy_array_are_read_anew():
     column = pd.Categorical.from_codes([0, 1], pd.Index(array, dtype=object, copy=False))
     before, array[0] = nt.constant(column), "z"
     assert decoded(before) == ["a", "b"] and decoded(nt.constant(column)) == list(column)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_lines_of_every_length_and_byte(ending, tmp_path):
+    others = np.delete(np.arange(256, dtype=np.uint8), [10, 13])
+    lines = [np.random.default_rng(size).choice(others, size % 70).tobytes() for size in range(3000)] + [b"\x0b\x8a"]
+    (tmp_path / "lines").write_bytes(b"\n".join(lines) + ending)
+    assert list(nt.data.TextLineDataset(tmp_path / "lines").as_numpy_iterator()) == lines
+
+
+def test_large_mirrored_images_are_copied_in_order():
+    images = np.random.default_rng(4).integers(0, 256, (9, 400, 500, 3), np.uint8)
+    for own in (images, images[0].astype(np.float64)):
+        np.testing.assert_array_equal(nt.image.flip_left_right(own) + 0, own[..., ::-1, :])

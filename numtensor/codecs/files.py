@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from numtensor import kernels
 from numtensor.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
 from numtensor.kernels import threads
+from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops.arguments import operand
 from numtensor.tensor import dtypes
-from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices, Op, apply
-from numtensor.tensor.strings import BINARY, Strings, Words
+from numtensor.tensor.strings import BINARY, Strings, Words, text_from
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -123,13 +124,22 @@ def chunks(path: str, read: Callable[[int], bytes], whole: Callable[[bytes], int
         yield rest, line
 
 
+def _lines(text: bytes) -> pa.Array:
+    data = np.frombuffer(text + bytes(8), np.uint8)
+    out, ends = (
+        allocate((len(data) + 32,), data.dtype),
+        allocate((int(np.count_nonzero(data == ord("\n"))) + 1,), INT64),
+    )
+    kernels.framing.copy_lines(data, out, ends)
+    return text_from(out[: ends[-1]], ends)
+
+
 def read_lines(path: str, compression: str | None) -> Iterator[pa.Array]:
     with opened(path, compression) as read:
         for chunk, line in chunks(path, read, lambda data: data.rfind(b"\n") + 1):
             text = chunk.removeprefix(b"\xef\xbb\xbf") if line == 1 else chunk
             text = text.replace(b"\r\n", b"\n") if b"\r" in text else text
-            lines = arrow("split_pattern", pa.array([text], BINARY), b"\n").values
-            yield lines[:-1] if text.endswith(b"\n") or not text else lines
+            yield _lines(text if text.endswith(b"\n") or not text else text + b"\n")
 
 
 def _contents(path: bytes | None) -> bytes | None:

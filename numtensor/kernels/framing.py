@@ -1,4 +1,4 @@
-"""Where the records of a file end: CSV rows, and TFRecord's frames with their checksums."""
+"""Where the records of a file end: lines, CSV rows, and TFRecord's frames with their checksums."""
 
 import functools
 from typing import Any
@@ -6,12 +6,37 @@ from typing import Any
 import numpy as np
 from numpy import int64, uint64
 
-from numtensor.kernels.compiling import Inputs, Int64s, Kernel, Outputs, scalar
-from numtensor.kernels.intrinsics import load32, load64
+from numtensor.kernels.compiling import Bytes, Inputs, Int64s, Kernel, Outputs, scalar
+from numtensor.kernels.intrinsics import HEAD_BYTES, copy_head, load32, load64, text_at
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 INCOMPLETE, BAD_LENGTH, BAD_CONTENT = range(3)
+_ONES = uint64(0x0101010101010101)
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
+
+
+@scalar
+def _line_end(data: Any, at: int) -> int:
+    """Eight bytes at a time: subtracting 1 from each sets the top bit of the first that the XOR has made zero."""
+    while True:
+        word = load64(data, at) ^ (_ONES * uint64(_LINE_FEED))
+        found = (word - _ONES) & ~word & (_ONES << uint64(7))
+        if found:
+            before = (((found & (uint64(0) - found)) >> uint64(7)) - uint64(1)) & _ONES
+            return at + int64((before * _ONES) >> uint64(56))  # type: ignore[return-value]
+        at += 8
+
+
+@Kernel
+def copy_lines(data: Inputs, out: Bytes, ends: Int64s) -> None:
+    """Copy lines without their line feeds. `data` has 8 bytes to spare after the last, and `out` has 32."""
+    start = size = ends[0] = 0
+    for line in range(1, len(ends)):
+        length = _line_end(data, start) - start
+        for at in range(0, length, HEAD_BYTES):
+            copy_head(out, size + at, text_at(int64(data.ctypes.data) + start + at), length - at)
+        start, size = start + length + 1, size + length
+        ends[line] = size
 
 
 @Kernel

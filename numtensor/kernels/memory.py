@@ -71,6 +71,11 @@ def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
         return
     axis = next((axis for axis, size in enumerate(target.shape) if size >= 8), 0)
     target, source = target.swapaxes(0, axis), source.swapaxes(0, axis)
-    threads.in_parts(
-        lambda start, stop: np.copyto(target[start:stop], source[start:stop]), len(target), target.nbytes / 12
-    )
+    # NumPy starts a loop for each run of the last axis, which for the channels of a mirrored image takes the most time.
+    by_channel = source.ndim > 2 and source.shape[-1] <= 4 and source.strides[-2] < 0
+
+    def copy(start: int, stop: int) -> None:
+        for channel in range(source.shape[-1]) if by_channel else [slice(None)]:
+            np.copyto(target[start:stop][..., channel], source[start:stop][..., channel])
+
+    threads.in_parts(copy, len(target), target.nbytes / 12)

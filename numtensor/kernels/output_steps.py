@@ -10,6 +10,7 @@ from numtensor.kernels.compiling import Bytes, Doubles, Floats, Int64s, Step, Va
 from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, registers
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
+_GLIMPSE = 32
 _LOOKAHEAD = 24  # Rows between asking for an embedding and copying it.
 
 
@@ -50,28 +51,50 @@ def write_numbers(
     return DONE
 
 
+@scalar
+def _standardise(
+    rows: int,
+    values: Values,
+    valid: Bytes,
+    gaps: int,
+    width: int,
+    j: int,
+    terms: Doubles,
+    flag: int,
+    out: Floats,
+    stride: int,
+) -> None:
+    mean, scale, default, fill = terms[4 * j], terms[4 * j + 1], terms[4 * j + 2], terms[4 * j + 3]
+    for row in range(rows):
+        value = float64(values[row * width + j])
+        value = default if (value != value) | (gaps != 0 and not valid[row * width + j]) else value
+        missing = not abs(value) < math.inf
+        out[row * stride + j] = ((fill if missing else value) - mean) * scale
+        if flag:
+            out[row * stride + width] = missing | (j > 0 and out[row * stride + width] > 0)
+
+
 @Step
 def write_standardised(
     rows: int, values: Values, valid: Bytes, gaps: int, width: int, terms: Doubles, flag: int, out: Floats, stride: int
 ) -> int:
     """For each of a row's numbers, `terms` has its mean, its scale, the default for a gap, and what fills one then."""
     _fetch_next_tile(values, rows * width)
-    unusual = gaps != 0 or width > 1
-    for row in range(rows):
-        unusual |= not abs(float64(values[row])) < math.inf
-    for j in range(width):
-        mean, scale, default, fill = terms[4 * j], terms[4 * j + 1], terms[4 * j + 2], terms[4 * j + 3]
-        for row in range(0 if unusual else rows):  # A quarter of the work for a tile without gaps.
-            out[row * stride] = (float64(values[row]) - mean) * scale
-            if flag:
-                out[row * stride + 1] = 0
-        for row in range(rows if unusual else 0):
-            value = float64(values[row * width + j])
-            value = default if (value != value) | (gaps != 0 and not valid[row * width + j]) else value
-            missing = not abs(value) < math.inf
-            out[row * stride + j] = ((fill if missing else value) - mean) * scale
-            if flag:
-                out[row * stride + width] = missing | (j > 0 and out[row * stride + width] > 0)
+    if width > 1 or gaps:
+        for j in range(width):
+            _standardise(rows, values, valid, gaps, width, j, terms, flag, out, stride)
+        return DONE
+    finite, mean, scale = True, terms[0], terms[1]
+    for row in range(min(rows, _GLIMPSE)):
+        finite &= math.isfinite(float64(values[row]))
+    for row in range(rows if finite else 0):  # Most tiles have no gap, and this is a quarter of the work.
+        value = float64(values[row])
+        finite &= math.isfinite(value)
+        out[row * stride] = (value - mean) * scale
+    if not finite:
+        _standardise(rows, values, valid, 0, 1, 0, terms, flag, out, stride)
+    for row in range(rows if finite and flag else 0):
+        out[row * stride + 1] = 0
     return DONE
 
 
