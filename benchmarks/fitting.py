@@ -1,6 +1,7 @@
 """Fitting and then encoding a table, feeding PyTorch, and Dask on more than its memory."""
 
 import contextlib
+import io
 import os
 import tempfile
 
@@ -59,7 +60,7 @@ def fit_feature_space(frame, _columns):
         features = {key: FeatureSpace.float_normalized() for key in NUMBERS}
         features |= {f"{key}_deciles": FeatureSpace.float_discretized(10) for key in IN_DECILES}
         space = FeatureSpace(features | {key: FeatureSpace.string_categorical(num_oov_indices=0) for key in WORDS})
-        with contextlib.redirect_stdout(None):
+        with contextlib.redirect_stdout(io.StringIO()):
             space.adapt(batches)
         contestants.drain(batches.map(space, tf.data.AUTOTUNE))
 
