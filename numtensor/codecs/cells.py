@@ -57,7 +57,8 @@ def trimmed(text: pa.Array) -> pa.Array:
     data, offsets = bytes_of(text)
     if not len(data) or not any((data.take(ends, mode="clip") <= 32).any() for ends in (offsets[:-1], offsets[1:] - 1)):
         return text
-    return blanked(arrow("ascii_trim_whitespace", text), [""])
+    text = arrow("ascii_trim_whitespace", text)
+    return blanked(text, [""]) if np.count_nonzero(np.diff(bytes_of(text)[1]) == 0) > text.null_count else text
 
 
 class Field(NamedTuple):

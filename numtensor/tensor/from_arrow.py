@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import bulk
 from numtensor.tensor.storage import Array, Dense, Masked, Ragged, reshaped, splits_of, take_rows, with_gaps
 from numtensor.tensor.strings import BINARY, TEXT, TEXT_TYPES, Strings, Words, bits_of, valid_of
 
@@ -32,7 +33,9 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
         values = bits_of(array, 1) if types.is_boolean(kind) else _without_validity(array).to_numpy()
         return with_gaps(values, valid_of(array)) if array.null_count else values
     if types.is_dictionary(kind):
-        return from_codes(array.indices.cast(pa.int32()).fill_null(-1).to_numpy(), from_arrow(array.dictionary))
+        codes: Any = from_arrow(array.indices.cast(pa.int32()))
+        codes = bulk.select(codes.valid, codes.values, -1) if isinstance(codes, Masked) else codes
+        return from_codes(codes, from_arrow(array.dictionary))
     if isinstance(kind, pa.ListType | pa.LargeListType) and len(array) and not array.null_count:
         splits = array.offsets.to_numpy().astype(np.int64, copy=False)
         first, last = int(splits[0]), int(splits[-1])
