@@ -62,7 +62,7 @@ def cell(case, timings):
             assert math.isclose(ours.total, peer.total, rel_tol=1e-4, abs_tol=1e-3), (case, library, ours, peer)
     fastest = min(peers, key=lambda library: peers[library].seconds)
     ratio = round(peers[fastest].seconds / ours.seconds, 1)
-    return f"{f'**{ratio}x**' if ratio < TARGET else f'{ratio}x'} {fastest} ({ours.seconds * 1e3:,.3g})"
+    return f"{f'**{ratio}x**' if ratio < TARGET else f'{ratio}x'} {fastest} ({float(f'{ours.seconds * 1e3:.3g}'):,g})"
 
 
 def main():
