@@ -1,5 +1,6 @@
 """Compiling, caching and threads."""
 
+import inspect
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import numtensor as nt
+from numtensor.kernels.compiling import function_from
 from numtensor.kernels.threads import parallel_map
 from tests.helpers import output_of, start_python
 
@@ -84,3 +86,7 @@ def test_a_busy_pool_keeps_nothing_of_a_finished_call(monkeypatch):
 def test_zero_threads_are_refused():
     with pytest.raises(ValueError, match="at least 1"):
         nt.config.set_num_threads(0)
+
+
+def test_generated_source_claims_lines_that_python_can_read():
+    assert inspect.getsource(function_from("\ndef made():\n    pass", "made", {})).startswith("def ")

@@ -74,7 +74,10 @@ def with_globals(body: Callable[..., Any], **names: Any) -> Callable[..., Any]:
 def function_from(source: str, name: str, names: dict[str, Any]) -> Any:
     """The function that generated source defines."""
     namespace = {**names, "__name__": __name__}
-    exec(compile(source, __file__, "exec"), namespace)  # Numba only caches a function that names a real file.
+    # Numba only caches a function that names a real file, and then reads that file from the function's first line on.
+    # Python 3.13 refuses to do so from within a docstring, so the source is placed on this very definition.
+    placed = "\n" * (function_from.__code__.co_firstlineno - 1) + source.lstrip()
+    exec(compile(placed, __file__, "exec"), namespace)
     return namespace[name]
 
 
