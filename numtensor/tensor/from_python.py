@@ -80,7 +80,7 @@ def from_numpy(array: Array) -> Dense | Ragged:
 
 def _from_masked_array(array: Any) -> Dense | Ragged:
     if array.dtype.kind in "mM":
-        return from_numpy(array.filled(array.dtype.type("NaT")))
+        return from_numpy(array.filled(np.array("NaT", array.dtype)))
     data = from_numpy(array.data) if array.dtype.kind in "biuf" else None
     if isinstance(data, np.ndarray):
         return with_gaps(data, ~np.ma.getmaskarray(array))
