@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -31,9 +32,9 @@ def cells(tensor):
     return [None if value != value else value for value in nt.cast(tensor, nt.float64).numpy().tolist()]
 
 
-@pytest.fixture(params=["str", "category"])
+@pytest.fixture(params=["string[pyarrow]", "category"])
 def as_tensor(request):
-    return lambda values: nt.constant(pd.Series([None, *values], dtype="str").astype(request.param)[1:])
+    return lambda values: nt.constant(pd.Series([None, *values], dtype="string[pyarrow]").astype(request.param)[1:])
 
 
 @pytest.mark.parametrize("distinct", [3, 50_000, 10**6])
@@ -175,7 +176,7 @@ def test_ragged_rows_reduce_slice_and_spread(threads):
 @pytest.mark.parametrize("zone", ["UTC", "America/St_Johns"])
 def test_date_parts_agree_with_pandas(years, zone):
     seconds = np.random.default_rng(3).integers(-years * 10**7, years * 10**7 // 2, 90_000)
-    times = pd.Series(pd.to_datetime(seconds, unit="s", utc=True)).mask(seconds % 7 == 0).dt.tz_convert(zone)
+    times = pd.Series(pd.to_datetime(seconds, unit="s", utc=True)).mask(seconds % 7 == 0).dt.tz_convert(ZoneInfo(zone))
     parts = ["year", "month", "day", "day_of_week", "day_of_year", "hour", "minute", "second"]
     layer = nt.layers.DenseFeatures(fc.datetime_column("t", parts, zone))
     expected = np.column_stack([getattr(times.dt, part) for part in parts])
