@@ -52,9 +52,8 @@ class CsvFiles(NamedTuple):
             read = _as_utf8(path, read_raw, self.encoding)
             head = read(_HEAD_BYTES)
             while (more := read(max(len(head), 1))) and len(head := head + more) < files.LONGEST_LINE:
-                if head.count(b"\n") + head.count(b"\r") > (400 if len(head) < _LONG_HEAD_BYTES else 20) + (
-                    self.skip_rows or 0
-                ):
+                enough = 400 if len(head) < _LONG_HEAD_BYTES else 20
+                if head.count(b"\n") + head.count(b"\r") > enough + (self.skip_rows or 0):
                     break
             lines = head.splitlines(keepends=True)
             layout = self._layout(path, b"".join(lines[:-1] if more else lines))

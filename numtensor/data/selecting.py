@@ -16,8 +16,9 @@ from numtensor.data.epochs import Chance
 from numtensor.data.indexed import Indexed
 from numtensor.data.node import Node, Request
 from numtensor.errors import DTypeError, InternalError, PlacementError, UnimplementedError
-from numtensor.ops.ordering import first_appearances, first_positions
+from numtensor.ops.ordering import first_appearances
 from numtensor.tensor.nest import LEAF
+from numtensor.tensor.numbering import first_positions
 from numtensor.tensor.storage import Array, to_list
 from numtensor.tracing import columns
 

@@ -188,6 +188,10 @@ class LearnedColumn(FeatureColumn):
         raise NotImplementedError
 
 
+def learned_in(columns: Iterable[FeatureColumn]) -> list[LearnedColumn]:
+    return list(dict.fromkeys(part for column in columns for part in column.walk() if isinstance(part, LearnedColumn)))
+
+
 def batch_keys(columns: Iterable[FeatureColumn]) -> list[str]:
     """The names of the columns of a batch that these read."""
     inputs = (name for column in columns for name in column.inputs())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtensor import display
-from numtensor.feature_column.base import DenseColumn, FeatureColumn, LearnedColumn
+from numtensor.feature_column.base import DenseColumn, FeatureColumn, learned_in
 from numtensor.feature_column.learned import NormalizedColumn, QuantileColumn
 from numtensor.feature_column.recipes import code_of
 
@@ -21,18 +21,14 @@ def as_html(caption: str, columns: Sequence[FeatureColumn], places: Sequence[sli
     return display.table(caption, list(cells), zip(*cells.values(), strict=True))
 
 
-def _learners(column: FeatureColumn) -> list[LearnedColumn]:
-    return [part for part in column.walk() if isinstance(part, LearnedColumn)]
-
-
 def _size(column: Any) -> str:
-    if not all(part.is_fitted for part in _learners(column)):
+    if not all(part.is_fitted for part in learned_in([column])):
         return "?"
     return f"{column.width:,}" if isinstance(column, DenseColumn) else f"{column.num_buckets:,} ids"
 
 
 def _learned(column: FeatureColumn) -> str:
-    return "; ".join(dict.fromkeys(_state(part) if part.is_fitted else "not yet" for part in _learners(column)))
+    return "; ".join(dict.fromkeys(_state(part) if part.is_fitted else "not yet" for part in learned_in([column])))
 
 
 def _state(column: Any) -> str:

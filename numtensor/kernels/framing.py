@@ -7,11 +7,10 @@ import numpy as np
 from numpy import int64, uint64
 
 from numtensor.kernels.compiling import Bytes, Inputs, Int64s, Kernel, Outputs, scalar
-from numtensor.kernels.intrinsics import HEAD_BYTES, copy_head, load32, load64, text_at
+from numtensor.kernels.intrinsics import HEAD_BYTES, LOW_BITS, copy_head, count_flagged, load32, load64, text_at
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 INCOMPLETE, BAD_LENGTH, BAD_CONTENT = range(3)
-_ONES = uint64(0x0101010101010101)
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 
 
@@ -19,11 +18,11 @@ _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
 def _line_end(data: Any, at: int) -> int:
     """Eight bytes at a time: subtracting 1 from each sets the top bit of the first that the XOR has made zero."""
     while True:
-        word = load64(data, at) ^ (_ONES * uint64(_LINE_FEED))
-        found = (word - _ONES) & ~word & (_ONES << uint64(7))
+        word = load64(data, at) ^ (LOW_BITS * uint64(_LINE_FEED))
+        found = (word - LOW_BITS) & ~word & (LOW_BITS << uint64(7))
         if found:
-            before = (((found & (uint64(0) - found)) >> uint64(7)) - uint64(1)) & _ONES
-            return at + int64((before * _ONES) >> uint64(56))  # type: ignore[return-value]
+            before = ((found & (uint64(0) - found)) >> uint64(7)) - uint64(1)
+            return at + int64(count_flagged(before))  # type: ignore[return-value]
         at += 8
 
 

@@ -17,6 +17,7 @@ MOST_OPERANDS = 15
 MOST_LANES = 32
 HEAD_BYTES = 32
 STAGED = 256
+LOW_BITS = np.uint64(0x0101010101010101)
 TEXT_LOOKAHEAD = 2048  # Bytes. A tile's text is too short for the processor to start fetching ahead by itself.
 
 _WORD = ir.IntType(64)
@@ -32,6 +33,12 @@ def load64(data: Bytes, start: int) -> UInt64:
 def load32(data: Bytes, start: int) -> UInt64:
     """The little-endian number in 4 bytes, at any alignment."""
     return np.uint64(int.from_bytes(bytes(data[start : start + 4]), "little"))
+
+
+@scalar
+def count_flagged(word: UInt64) -> UInt64:
+    """How many of the 8 bytes have their lowest bit set."""
+    return ((word & LOW_BITS) * LOW_BITS) >> np.uint64(56)
 
 
 def _first_element(context: Any, builder: Any, kind: Any, value: Any) -> Any:

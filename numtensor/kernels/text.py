@@ -4,10 +4,8 @@ from numpy import uint64
 
 from numtensor.kernels.compiling import Inputs, Int64s, Kernel, Outputs, UInt64, scalar
 from numtensor.kernels.fingerprint import fingerprint
-from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, load64, prefetch
+from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, count_flagged, load64, prefetch
 from numtensor.kernels.rules import DECIMAL_BYTES, hash_bucket
-
-_ONES = uint64(0x0101010101010101)
 
 
 @Kernel
@@ -35,7 +33,7 @@ def lengths(data: Inputs, offsets: Inputs, characters: int, out: Outputs) -> Non
 
 @scalar
 def _continuing(word: UInt64) -> UInt64:
-    return (((word >> uint64(7)) & ~(word >> uint64(6)) & _ONES) * _ONES) >> uint64(56)
+    return count_flagged((word >> uint64(7)) & ~(word >> uint64(6)))
 
 
 @scalar

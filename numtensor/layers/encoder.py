@@ -42,7 +42,7 @@ class Encoder:
         self.batch_keys = batch_keys(columns)
         self.variables = list({id(table): table for table in tables.values()}.values())
         self.width = sum(column.width for column in columns)
-        self._plain = self.inputs == self.keys
+        self.plain = self.inputs == self.keys  # Whether no input is computed.
         self._programs: dict[tuple[Any, ...], _Lowered] = {}
         self._watches: dict[Any, VocabularyWatch] = {}
         self._watching: list[VocabularyWatch] = []
@@ -52,13 +52,10 @@ class Encoder:
 
     def fetch(self, batch: Any) -> list[Any]:
         """The batch's value for each input."""
-        if self._plain:
+        if self.plain:
             try:
-                if (
-                    found := [batch[key] for key in self.keys]
-                    if type(batch) is dict
-                    else pandas_columns(batch, self.keys)
-                ):
+                found = [batch[key] for key in self.keys] if type(batch) is dict else pandas_columns(batch, self.keys)
+                if found:
                     return found
             except KeyError:
                 pass

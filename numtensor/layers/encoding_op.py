@@ -103,5 +103,5 @@ _FACTORS = Op(
 
 def encode_as_op(encoder: Encoder, batch: Any, with_tables: bool) -> Tensor:
     inputs = [input_tensor(batch, key) for key in encoder.batch_keys]
-    op = _ENCODE if encoder.variables or encoder.inputs != encoder.keys else _ENCODE_FIXED
+    op = _ENCODE_FIXED if encoder.plain and not encoder.variables else _ENCODE
     return apply(op, *inputs, *[variable.value() for variable in encoder.variables if with_tables], encoder=encoder)

@@ -14,7 +14,7 @@ import numpy as np
 
 from numtensor.errors import DTypeError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from numtensor.feature_column import overview
-from numtensor.feature_column.base import CategoricalColumn, DenseColumn, FeatureColumn
+from numtensor.feature_column.base import CategoricalColumn, DenseColumn, FeatureColumn, learned_in
 from numtensor.feature_column.dense import EmbeddingColumn
 from numtensor.feature_column.shared import SharedEmbeddingColumn, SharedTable
 from numtensor.files import written_whole
@@ -22,7 +22,6 @@ from numtensor.layers import saving
 from numtensor.layers.dense_output import encode_dense
 from numtensor.layers.encoder import Encoder
 from numtensor.layers.encoding_op import encode_as_op
-from numtensor.layers.fitting import learned_in
 from numtensor.ops.random import next_key
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.placement import moved

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtensor.errors import InvalidArgumentError
-from numtensor.feature_column.base import FeatureColumn, LearnedColumn, batch_keys
+from numtensor.feature_column.base import FeatureColumn, LearnedColumn, batch_keys, learned_in
 from numtensor.feature_column.learned import LearnedVocabularyColumn
 from numtensor.feature_column.shared import SharedEmbeddingColumn, SharedTable
 from numtensor.feature_column.summaries import Counts
@@ -34,10 +34,6 @@ def merged(summaries: Iterable[Summary | None]) -> Summary | None:
     for summary in filter(None, summaries):
         total = summary if total is None else total.merged(summary)
     return total
-
-
-def learned_in(columns: Sequence[FeatureColumn]) -> list[LearnedColumn]:
-    return list(dict.fromkeys(part for column in columns for part in column.walk() if isinstance(part, LearnedColumn)))
 
 
 def keys_to_read(columns: Sequence[FeatureColumn], label: str | None) -> list[str]:

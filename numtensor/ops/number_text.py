@@ -41,10 +41,11 @@ def _parse(text: pa.Array, dtype: DType) -> pa.Array:
         raise InvalidArgumentError(f"{word!r} is not a decimal integer.")
     with contextlib.suppress(pa.ArrowInvalid):
         return text.cast(kind)
+    trimmed = arrow("ascii_trim_whitespace", text)
     try:
-        return arrow("ascii_trim_whitespace", text).cast(kind)
+        return trimmed.cast(kind)
     except pa.ArrowInvalid:
-        unsigned = arrow("replace_substring_regex", arrow("ascii_trim_whitespace", text), r"^\+(\d)", r"\1")
+        unsigned = arrow("replace_substring_regex", trimmed, r"^\+(\d)", r"\1")
     try:
         return unsigned.cast(kind)
     except pa.ArrowInvalid as error:
