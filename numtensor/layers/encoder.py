@@ -12,6 +12,7 @@ from numtensor.kernels.program import Program
 from numtensor.layers.vocabulary_watch import VocabularyWatch
 from numtensor.tensor.frames import pandas_columns
 from numtensor.tensor.placement import common_device
+from numtensor.tensor.recording import current
 from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.tensor import Stored
 from numtensor.tensor.variable import Variable
@@ -69,6 +70,9 @@ class Encoder:
 
     def place(self, batch: Any, features: list[Feature]) -> Any:
         """Choose the device, and bring there the features that came from no tensor. Call it if any GPU is open."""
+        there = {gpu_of(feature.values) for feature in features}
+        if self.plain and len(there) == 1 and None not in there and current.scope is None:
+            return there.pop()
         tensors = [value._data for key in self.batch_keys if isinstance(value := fetch(batch, key), Stored)]
         gpu = common_device("The layer", [*tensors, *(own.values for own in features if gpu_of(own.values))])
         features[:] = [feature.on(gpu) for feature in features]

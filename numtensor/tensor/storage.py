@@ -103,9 +103,12 @@ class Sparse:
 Storage: TypeAlias = Dense | Ragged | Sparse
 
 
+_WRAPPERS = frozenset([Masked, Ragged, Sparse])
+
+
 def gpu_of(data: Any) -> Any:
     """The GPU that the values are on, or None."""
-    while isinstance(data, Masked | Ragged | Sparse):
+    while type(data) in _WRAPPERS:
         data = data.values
     return getattr(data.codes if type(data) is Strings else data, "gpu", None)
 

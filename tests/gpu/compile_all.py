@@ -3,7 +3,6 @@
 Prints a line of JSON for each kernel and signature.
 """
 
-import contextlib
 import json
 import re
 import sys
@@ -106,9 +105,7 @@ def use_layers():
 
 with (
     mock.patch("numba.cuda.dispatcher.get_current_device", return_value=SimpleNamespace(compute_capability=(8, 0))),
-    mock.patch.multiple(
-        runtime, driver=simulated_driver, cuda=SimpleNamespace(gpus=[contextlib.nullcontext()]), SIMULATED=True
-    ),
+    mock.patch.multiple(runtime, driver=simulated_driver, cuda=SimpleNamespace(gpus=[None]), SIMULATED=True),
     mock.patch.object(simulated_driver, "_GARBAGE", 0),
     mock.patch.object(runtime.Memory, "__del__", lambda memory: None),  # So that all results are zeros.
     mock.patch.object(launching.GpuKernel, "_launch", compile_only),

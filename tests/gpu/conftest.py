@@ -18,4 +18,4 @@ def _forget_gpus():
 @pytest.fixture
 def real_gpu():
     if os.environ["NUMBA_ENABLE_CUDASIM"] == "1":
-        pytest.skip("Other libraries cannot read the simulator's memory.")
+        pytest.skip("This needs a real GPU.")

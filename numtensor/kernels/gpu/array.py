@@ -3,10 +3,11 @@
 Whatever else is asked of it raises, so values never go to the host by accident.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -41,8 +42,18 @@ class Layout(np.ndarray):
     __str__ = __repr__
 
 
-def _packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+class _Flags(NamedTuple):
+    c_contiguous: bool
+    writeable: bool
+
+
+@functools.lru_cache(1024)
+def _strides(shape: tuple[int, ...], itemsize: int, given: tuple[int, ...] | None) -> tuple[tuple[int, ...], bool]:
+    """The given strides or else those without gaps, and whether the values lie in C order without gaps."""
+    packed = tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+    if given is None:
+        return packed, True
+    return given, 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, given, packed, strict=True))
 
 
 class DeviceArray(NDArrayOperatorsMixin):
@@ -52,7 +63,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         self, memory: "Memory", address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None
     ) -> None:
         self.memory, self.gpu, self.address, self.shape, self.dtype = memory, memory.gpu, address, shape, dtype
-        self.strides: tuple[int, ...] = _packed_strides(shape, dtype.itemsize) if strides is None else strides
+        self.strides, self.packed = _strides(shape, dtype.itemsize, strides)
         self.ndim, self.size, self.itemsize = len(shape), math.prod(shape), dtype.itemsize
         self.base: DeviceArray | None = None
         self.writeable = True
@@ -62,10 +73,8 @@ class DeviceArray(NDArrayOperatorsMixin):
         return self.size * self.itemsize
 
     @property
-    def flags(self) -> Any:
-        axes = zip(self.shape, self.strides, _packed_strides(self.shape, self.itemsize), strict=True)
-        packed = not self.size or all(size == 1 or stride == wanted for size, stride, wanted in axes)
-        return SimpleNamespace(c_contiguous=packed, writeable=self.writeable)
+    def flags(self) -> _Flags:
+        return _Flags(self.packed, self.writeable)
 
     def setflags(self, write: bool) -> None:
         self.writeable = write
@@ -96,10 +105,12 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> "DeviceArray":
         sizes = shape[0] if len(shape) == 1 else shape
+        if self.packed and type(sizes) is tuple and min(sizes, default=0) >= 0 and math.prod(sizes) == self.size:
+            return self.at(self.address, tuple(map(int, sizes)), self.dtype)
         try:
             return self.viewed(lambda layout: np.reshape(layout, sizes, copy=False))
         except ValueError:
-            if self.flags.c_contiguous:
+            if self.packed:
                 raise
         return self.copy().reshape(sizes)
 
@@ -107,6 +118,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         return self.viewed(lambda layout: layout.transpose(order))
 
     def __getitem__(self, key: Any) -> "DeviceArray":
+        if type(key) is slice and key.step is None and self.ndim:  # Each column of each batch is cut like this.
+            rows = range(self.shape[0])[key]
+            start = self.address + rows.start * self.strides[0] if rows else self.address
+            return self.at(start, (len(rows), *self.shape[1:]), self.dtype, self.strides)
         if isinstance(key, DeviceArray | np.ndarray):
             if key.dtype == bool:
                 return self.reshape(key.size, *self.shape[key.ndim :])[np.flatnonzero(key)]

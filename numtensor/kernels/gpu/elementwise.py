@@ -16,6 +16,7 @@ from numtensor.kernels.gpu.target import cuda
 
 _AT_ONCE = 4  # One load a thread would leave the memory idle.
 _PACKED = 0  # In place of a rank, where every array is contiguous.
+_broadcast_shapes = functools.lru_cache(1024)(np.broadcast_shapes)
 _VALUE = """
 def value({parameters}):
     refused = False
@@ -101,24 +102,30 @@ def _spanned(array: DeviceArray, sizes: list[int], steps: list[int]) -> list[Any
     return [span, origin, *steps]
 
 
+def _strided_arguments(arrays: list[DeviceArray]) -> tuple[int, list[int], list[list[Any]]]:
+    """The kernel's rank, the sizes of its inner axes, and the arguments for each array. The first is the result."""
+    shape = arrays[0].shape
+    if not all(array.packed and array.shape == shape for array in arrays):
+        sizes, steps = _merged_axes(shape, arrays)
+        if any(own != [1] for own in steps):
+            return len(sizes), sizes[1:], [_spanned(a, sizes, own) for a, own in zip(arrays, steps, strict=True)]
+    return _PACKED, [], [[array] for array in arrays]
+
+
 def run_chain(links: tuple[Link, ...], inputs: Sequence[Any], out: DeviceArray | None = None) -> DeviceArray | None:
     """The last link's values, or None if an op refuses some value. Single host values travel as arguments."""
     if out is None:
         gpu = next(array.gpu for array in inputs if type(array) is DeviceArray)
-        out = gpu.empty(np.broadcast_shapes(*[array.shape for array in inputs]), links[-1].dtype)
+        out = gpu.empty(_broadcast_shapes(*[array.shape for array in inputs]), links[-1].dtype)
     if not out.size:
         return out
-    by_value = tuple(type(array) is not DeviceArray and array.size == 1 for array in inputs)
-    arrays = [out, *(on_device(array, out.gpu) for array, single in zip(inputs, by_value, strict=True) if not single)]
-    sizes, steps = _merged_axes(out.shape, arrays)
-    rank = _PACKED if all(own == [1] for own in steps) else len(sizes)
-    spans = (
-        [array] if rank == _PACKED else _spanned(array, sizes, own) for array, own in zip(arrays, steps, strict=True)
-    )
-    arguments = [*sizes[1:], *next(spans)]
+    by_value = tuple([type(array) is not DeviceArray and array.size == 1 for array in inputs])
+    arrays = [on_device(array, out.gpu) for array, single in zip(inputs, by_value, strict=True) if not single]
+    rank, arguments, spans = _strided_arguments([out, *arrays])
+    arguments += spans.pop(0)
     for array, single in zip(inputs, by_value, strict=True):
-        arguments += [array.reshape(1).view(stored_dtype(array.dtype))[0]] if single else next(spans)
-    kernel, may_refuse = _kernel(tuple(array.dtype for array in inputs), by_value, links, rank)
+        arguments += [array.view(stored_dtype(array.dtype)).flat[0]] if single else spans.pop(0)
+    kernel, may_refuse = _kernel(tuple([array.dtype for array in inputs]), by_value, links, rank)
     flag = out.gpu.new_flag(read=may_refuse)
     kernel(out.gpu, -(-out.size // (_AT_ONCE if rank == _PACKED else 1)), out.size, flag, *arguments)
     return None if may_refuse and flag else out

@@ -40,7 +40,7 @@ def to_interface(array: DeviceArray) -> dict[str, Any]:
     """Some consumers ignore the stream that an interface names, so the values are finished first."""
     array.gpu.call("cuStreamSynchronize", runtime.DEFAULT_STREAM)
     array.memory.shared = True
-    strides = None if array.flags.c_contiguous else array.strides
+    strides = None if array.packed else array.strides
     data = array.address if array.size else 0, False
     return {"version": 3, "data": data, "shape": array.shape, "typestr": array.dtype.str, "strides": strides}
 

@@ -16,7 +16,7 @@ from numtensor.kernels.gpu.target import cuda
 from numtensor.kernels.memory import contiguous
 
 _BUSY_THREADS = 1 << 18  # Fixed, so that a float sum is the same on every GPU.
-_LEAST_FOLDED, _WARP = 16, 32
+_LEAST_FOLDED, _WARP, _PIECE = 16, 32, 8
 
 combine: Any = None
 
@@ -66,18 +66,37 @@ def find_extremes(rule: str, values: Any, axis: int) -> Any:
     return bulk.fold("minimum", np.where(found, places, count), (axis,), np.array(count))
 
 
+@GpuKernel
+def _scan_pieces(values: Any, count: int, inner: int, pieces: int, before: Any, keep: int, out: Any, size: int) -> None:
+    """Each thread runs through a piece. It leaves its total, or to `keep` all, goes on from the total `before` it."""
+    for place in range(cuda.grid(1), size, cuda.gridsize(1)):
+        plane, within = divided(place, inner)
+        outer, piece = divided(plane, pieces)
+        first = (outer * count + piece * _PIECE) * inner + within
+        total = values[first]
+        if keep:
+            if piece:
+                total = type(total)(combine(before[place - inner], total))
+            out[first] = total
+        for i in range(first + inner, first + min(_PIECE, count - piece * _PIECE) * inner, inner):
+            total = type(total)(combine(total, values[i]))
+            if keep:
+                out[i] = total
+        if not keep:
+            out[place] = total
+
+
 def accumulate(rule: str, values: Any, axis: int) -> Any:
-    """Running totals of neighbouring pairs give every second result, and one more step gives the rest."""
-
-    def part(start: int, stop: int | None = None, step: int = 2) -> Any:
-        return (slice(None),) * axis + (slice(start, stop, step),)
-
-    out, count = values.copy(), values.shape[axis]
-    if count > 1:
-        pairs = accumulate(rule, bulk.UFUNCS[rule](values[part(0, count - 1)], values[part(1)]), axis)
-        out[part(1)] = pairs
-        out[part(2)] = bulk.UFUNCS[rule](pairs[part(0, (count - 1) // 2, 1)], values[part(2)])
-    return out
+    """The running totals of the pieces' totals tell each piece where to start."""
+    gpu, numbers = values.gpu, contiguous(_without_halves(values))
+    outer, count, inner = math.prod(values.shape[:axis]), values.shape[axis], math.prod(values.shape[axis + 1 :])
+    kernel, pieces = _using(_scan_pieces, rule, numbers.dtype), -(-count // _PIECE)
+    totals, out = gpu.empty((outer, pieces, inner), numbers.dtype), gpu.empty(values.shape, numbers.dtype)
+    if pieces > 1:
+        kernel(gpu, totals.size, numbers, count, inner, pieces, totals, 0, totals, totals.size)
+        totals = accumulate(rule, totals, 1)
+    kernel(gpu, totals.size, numbers, count, inner, pieces, totals, 1, out, totals.size)
+    return out.astype(values.dtype, copy=False)
 
 
 @GpuKernel

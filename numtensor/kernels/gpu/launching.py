@@ -3,10 +3,11 @@
 A kernel takes flat arrays as pointers, and loops over its tasks in steps of the grid, so any grid will do.
 """
 
+import ctypes
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,11 +16,10 @@ from numba import types
 from numtensor.kernels.compiling import compile_cached, with_globals
 from numtensor.kernels.gpu import portable  # noqa: F401  It registers the CUDA forms of the scalar functions.
 from numtensor.kernels.gpu.array import DeviceArray, array_at
-from numtensor.kernels.gpu.runtime import Gpu
-from numtensor.kernels.gpu.target import SIMULATED, cuda
+from numtensor.kernels.gpu.runtime import DEFAULT_STREAM, Gpu
+from numtensor.kernels.gpu.target import SIMULATED, cuda, driver
 
-_THREADS = 256
-_FEWEST_BLOCKS, _MOST_BLOCKS = 128, 1 << 14  # Numba warns of fewer.
+_THREADS, _MOST_BLOCKS = 256, 1 << 14
 _SIMULATED_GRID = 1, 3
 _simulating = threading.Lock()  # The simulator runs one kernel at a time.
 
@@ -29,12 +29,18 @@ def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}") if dtype.char in "e?" else dtype
 
 
+class _Loaded(NamedTuple):
+    dispatcher: Any  # It owns the machine code.
+    function: Any
+    argument_types: tuple[Any, ...]
+
+
 class GpuKernel:
     """Its arguments are contiguous device arrays, Python integers, and NumPy scalars."""
 
     def __init__(self, body: Callable[..., None], variant: str = "") -> None:
         self.body, self._variant = body, variant
-        self._compiled: dict[Any, Any] = {}
+        self._loaded: dict[Any, _Loaded] = {}
 
     @functools.cache  # noqa: B019  Kernels live as long as the process.
     def using(self, variant: str, **names: Any) -> "GpuKernel":
@@ -46,14 +52,28 @@ class GpuKernel:
             (_simulate if SIMULATED else GpuKernel._launch)(self, gpu, tasks, arguments)
 
     def _launch(self, gpu: Gpu, tasks: int, arguments: tuple[Any, ...]) -> None:
-        key = gpu.index, *[(type(value), getattr(value, "dtype", None)) for value in arguments]
-        plain = [value.address if type(value) is DeviceArray else np.asarray(value).item() for value in arguments]
-        with gpu.context:
-            if key not in self._compiled:
-                signature = signature_of(arguments)
-                variant = "_".join([self._variant, *map(str, signature)]).replace("*", "s")
-                self._compiled[key] = compile_cached(cuda.jit, self.body, signature, variant)
-            self._compiled[key][min(max(-(-tasks // _THREADS), _FEWEST_BLOCKS), _MOST_BLOCKS), _THREADS](*plain)
+        """Through the driver itself: Numba's own launch takes longer than most of these kernels do."""
+        key = gpu, *[value.dtype if type(value) is DeviceArray else type(value) for value in arguments]
+        loaded = self._loaded.get(key) or self._loaded.setdefault(key, self._load(gpu, arguments))
+        plain = tuple(
+            [v.address if type(v) is DeviceArray else v if isinstance(v, int) else v.item() for v in arguments]
+        )
+        grid = min(-(-tasks // _THREADS), _MOST_BLOCKS), 1, 1, _THREADS, 1, 1
+        gpu.call("cuLaunchKernel", loaded.function, *grid, 0, DEFAULT_STREAM, (plain, loaded.argument_types), 0)
+
+    def _load(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Loaded:
+        signature = signature_of(arguments)
+        variant = "_".join([self._variant, *map(str, signature)]).replace("*", "s")
+        with cuda.gpus[gpu.index]:
+            dispatcher = compile_cached(cuda.jit, self.body, signature, variant)
+            (kernel,) = dispatcher.overloads.values()
+            function = driver.CUfunction(int(kernel.library.get_cufunc().handle))
+        return _Loaded(dispatcher, function, tuple(map(_c_type, signature)))
+
+
+def _c_type(kind: Any) -> Any:
+    plain = kind == types.int64 or isinstance(kind, types.CPointer)
+    return ctypes.c_longlong if plain else np.ctypeslib.as_ctypes_type(np.dtype(kind.name))
 
 
 def signature_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:

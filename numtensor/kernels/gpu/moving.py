@@ -28,12 +28,7 @@ def copy_into(target: DeviceArray, values: Any) -> None:
     """`target[...] = values`."""
     source = values if type(values) is DeviceArray else np.asarray(values, target.dtype)
     source, words = source.astype(target.dtype, copy=False), np.dtype(f"u{target.itemsize}")
-    if (
-        type(source) is DeviceArray
-        and source.shape == target.shape
-        and source.flags.c_contiguous
-        and target.flags.c_contiguous
-    ):
+    if type(source) is DeviceArray and source.shape == target.shape and source.packed and target.packed:
         if target.size:
             target.gpu.call("cuMemcpyDtoDAsync", target.address, source.address, target.nbytes, DEFAULT_STREAM)
     else:

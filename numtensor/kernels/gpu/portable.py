@@ -11,6 +11,7 @@ from numtensor.kernels.gpu.array import array_at
 from numtensor.kernels.gpu.target import SIMULATED, cuda
 
 _UNBOUNDED = 1 << 40
+_GLOBAL = 1  # The address space of a GPU's main memory.
 
 
 def pointer_at(address: Any, example: Any) -> Any:
@@ -44,9 +45,12 @@ def _register() -> None:
 
     def _typed(typing: Any, address: Any, example: Any) -> Any:
         kind = types.CPointer(example)
-        return kind(types.int64, example), lambda c, builder, _, given: builder.inttoptr(
-            given[0], c.get_value_type(kind)
-        )
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            anywhere = context.get_value_type(kind)  # Loads are quicker when the compiler knows which memory it is.
+            return builder.addrspacecast(builder.inttoptr(arguments[0], anywhere.pointee.as_pointer(_GLOBAL)), anywhere)
+
+        return kind(types.int64, example), generate
 
     def _as_array(typing: Any, pointer: Any) -> Any:
         kind = types.Array(pointer.dtype, 1, "C")

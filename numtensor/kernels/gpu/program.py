@@ -86,6 +86,7 @@ class GpuProgram(Program):
         super().__init__()
         self.gpu = gpu
         self._launches: dict[_Launch, list[tuple[list[Operand], Explain | None]]] = collections.defaultdict(list)
+        self._positions: DeviceArray | None = None
         self._cells: list[list[Operand]] = []
         self._explanations: list[Explain | None] = []
         self._tallies: list[tuple[NDArray[Any], DeviceArray]] = []
@@ -173,8 +174,9 @@ class GpuProgram(Program):
         self._may_fail = self.multi_valued or any(self._explanations)
 
     def run(self, bound: list[int], rows: int, context: Any = None, *, serial: bool = False) -> None:
-        positions, start = sequences.count_up(self.gpu, np.array([0, 1]), rows + 1), 0
-        room = _FIRST_ROOM
+        if (positions := self._positions) is None or len(positions) <= rows:
+            positions = self._positions = sequences.count_up(self.gpu, np.array([0, 1]), rows + 1)
+        start, room = 0, _FIRST_ROOM
         while start < rows:
             sizes = 8 * self._sizes * np.where(self._are_for_lists, room + 1, 1)
             stop = min(rows, start + max(1, _SCRATCH_BYTES // max(int(sizes.sum()), 1)))

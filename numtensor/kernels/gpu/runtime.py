@@ -64,11 +64,13 @@ class Memory:
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        self.index, self.context = index, cuda.gpus[index]
+        self.index = index
+        (self._context,) = self._checked("cuDevicePrimaryCtxRetain", *self._checked("cuDeviceGet", index))
         self._idle: dict[int, list[int]] = {}
         self._idle_bytes, self._total_bytes = 0, self.call("cuMemGetInfo")[1]
         self._copier: _Copier | None = None
         self._copying = threading.Lock()
+        self._unread_flag = self.empty((1,), _BYTE)
 
     def __repr__(self) -> str:
         return f"GPU:{self.index}"
@@ -78,8 +80,14 @@ class Gpu:
 
     def call(self, function: str, *arguments: Any) -> list[Any]:
         """The results of a function of CUDA's driver API."""
-        with self.context:
-            status, *results = getattr(driver, function)(*arguments)
+        driver.cuCtxPushCurrent(self._context)
+        try:
+            return self._checked(function, *arguments)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _checked(self, function: str, *arguments: Any) -> list[Any]:
+        status, *results = getattr(driver, function)(*arguments)
         if int(status) == _OUT_OF_MEMORY:
             raise ResourceExhaustedError(f"{self} is out of memory.")
         if int(status):
@@ -113,7 +121,7 @@ class Gpu:
 
     def new_flag(self, read: bool = True) -> DeviceArray:
         """A byte for a kernel to raise. It starts as false, unless it will not be `read`."""
-        return self.upload(np.zeros(1, _BYTE)) if read else self.empty((1,), _BYTE)
+        return self.upload(np.zeros(1, _BYTE)) if read else self._unread_flag
 
     def _allocate(self, size: int, what: str) -> int:
         for _ in range(2 if size <= self._total_bytes else 0):

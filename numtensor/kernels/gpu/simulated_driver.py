@@ -47,4 +47,5 @@ def _nothing(*arguments: int) -> tuple[int, int]:
 
 cuMemcpyHtoD = cuMemcpyHtoDAsync = cuMemcpyDtoH = cuMemcpyDtoDAsync = _copy
 cuStreamCreate = cuStreamSynchronize = cuStreamWaitEvent = cuCtxSynchronize = _nothing
+cuDeviceGet = cuDevicePrimaryCtxRetain = cuCtxPushCurrent = cuCtxPopCurrent = _nothing
 cuEventCreate = cuEventRecord = cuEventSynchronize = cuEventDestroy = _nothing
