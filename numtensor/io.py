@@ -1,6 +1,6 @@
 """Reading and decoding files, under TensorFlow's names."""
 
-from numtensor.codecs.csv_rows import decode_csv
+from numtensor.codecs.csv_tensors import decode_csv
 from numtensor.codecs.examples import (
     FixedLenFeature,
     FixedLenSequenceFeature,

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,10 @@ import numtensor as nt
 from numtensor import errors
 from numtensor.codecs import files
 from numtensor.codecs.csv_rows import Dialect
+from numtensor.codecs.lines import padded
 from numtensor.data import csv_files, read_csv, read_parquet
 from numtensor.data.experimental import CsvDataset, make_csv_dataset
+from numtensor.kernels import framing
 
 CLEAN = "age,town,score\n63,Köln,1.5\n41,Oslo,-2.25\n7,Lima,1000.0\n"
 COLUMNS = {"age": [63, 41, 7], "town": ["Köln", "Oslo", "Lima"], "score": [1.5, -2.25, 1000.0]}
@@ -166,7 +169,7 @@ def test_a_bare_dtype_is_required(saved):
 
 
 def test_a_line_past_the_limit_is_refused(saved, small_chunks, monkeypatch):
-    monkeypatch.setattr(files, "LONGEST_LINE", 1000)
+    monkeypatch.setattr("numtensor.codecs.lines.LONGEST_LINE", 1000)
     with pytest.raises(errors.InvalidArgumentError, match=r"line 2.*longer than 1,000"):
         list(CsvDataset(saved('a\n"' + "b\n" * 2000), [""]))
 
@@ -181,17 +184,49 @@ def test_quoted_cells_survive_any_chunking(tmp_path_factory, rows):
         assert [[cell.decode() for cell in row] for row in CsvDataset(path, ["", ""]).as_numpy_iterator()] == rows
 
 
-@given(st.text('a,"\n', max_size=30))
+@given(st.text('a,"\n\r', max_size=30).map(lambda text: "a" * 50 + ",b\n" + text))
 def test_rows_of_mangled_text_end_where_pythons_reader_ends_them(text):
     lines = io.StringIO(text + "\n", newline="")
     expected = [lines.tell() for _ in csv.reader(lines)]
-    ends, stray = Dialect.of(",", True, None).row_ends(text.encode() + b"\n")
+    dialect = Dialect.of(",", True, None)
     try:
-        list(csv.reader(io.StringIO(text + "\n", newline=""), strict=True))
+        rows = list(csv.reader(io.StringIO(text + "\n", newline=""), strict=True))
     except csv.Error:
-        assert stray
+        with pytest.raises(errors.InvalidArgumentError):
+            dialect.cells(padded(text.encode(), b"\n"), 2)
     else:
-        assert (ends.tolist(), stray) == (expected, False)
+        assert dialect.row_ends(padded(text.encode(), b"\n")).tolist() == expected
+        pairs = dialect.cells(padded(text.encode(), b"\n"), 2, lenient=True)
+        found = zip(*(pairs.text(place).fill_null("").to_pylist() for place in range(2)), strict=True)
+        assert list(map(list, found)) == [row for row in rows if len(row) == 2]
+
+
+NUMERALS = st.from_regex(r"-?[0-9]{1,20}(\.0{0,9}[0-9]{0,20})?([eE][-+]?[0-9]{1,2})?", fullmatch=True)
+# Each is on, or next to, the middle between two floats.
+TIES = ["9007199254740993", "9007199254740993.001", "4503599627370496.5", "4503599627370497.5", "1e23", "16777217"]
+TIES += ["16777219", "16777217.0000000001", "1.00000005960464478", "1.00000005960464477", "0.5", "-0.0", "8388608.5"]
+
+
+@given(st.lists(NUMERALS | st.floats(-1e30, 1e30).map(repr), max_size=40))
+def test_floats_are_the_nearest_to_their_digits(numerals):
+    numerals += TIES
+    (doubles,) = nt.io.decode_csv(numerals, [nt.float64])
+    assert list(map(repr, doubles.numpy().tolist())) == [repr(float(numeral)) for numeral in numerals]
+    numerals = [numeral for numeral in numerals if abs(float(numeral)) < 1e38]
+    for numeral, single in zip(numerals, nt.io.decode_csv(numerals, [nt.float32])[0].numpy(), strict=True):
+        neighbours = np.nextafter(single, np.float32([-np.inf, np.inf]))
+        own, *others = (abs(Fraction(float(value)) - Fraction(numeral)) for value in (single, *neighbours))
+        assert own < min(others) or (own == min(others) and single.view(np.uint32) % 2 == 0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_integers_are_read_up_to_their_limits(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    numbers = [low, high, 0, *(high // 10**digits for digits in range(20))]
+    assert nt.io.decode_csv(list(map(str, numbers)), [np.dtype(dtype)])[0].numpy().tolist() == numbers
+    for outside in (low - 1, high + 1):
+        with pytest.raises(errors.InvalidArgumentError, match=f"holds '{outside}'"):
+            nt.io.decode_csv(["1", str(outside)], [np.dtype(dtype)])
 
 
 @given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=4))
@@ -249,3 +284,25 @@ def test_parquet_refuses_a_cut_file_and_a_lossy_dtype(saved):
         read_parquet(saved(content[:-20], "cut.parquet"))
     with pytest.raises(errors.InvalidArgumentError, match="column 'score'"):
         list(read_parquet(saved(content, "whole.parquet"), dtypes={"score": nt.int64}))
+
+
+BROKEN_UTF8 = list(map(bytes.fromhex, "c080 c1bf e09fbf eda080 f08fbfbf f4908080 f5808080 e0a0 f09080 80".split()))
+
+
+@given(st.lists(st.characters(codec="utf-8").map(str.encode) | st.sampled_from(BROKEN_UTF8) | st.binary(max_size=2)))
+def test_utf8_is_what_python_decodes(pieces):
+    for text in (b"".join(pieces), b"".join(pieces[:1]), "é".encode() * 70 + b"".join(pieces[:2]) + b"a" * 70):
+        assert framing.is_utf8(padded(text, b"\n")) == (text.decode(errors="ignore").encode() == text)
+
+
+def test_every_row_before_damage_arrives(saved, small_chunks, monkeypatch):
+    monkeypatch.setattr("numtensor.codecs.lines.LONGEST_LINE", 1000)
+    for count in range(600, 1000, 50):
+        rows = CsvDataset(saved("".join(f"{n}\n" for n in range(count)) + "1" * 2000), [0]).ignore_errors()
+        assert [n for (n,) in rows.as_numpy_iterator()] == list(range(count))
+
+
+def test_a_file_that_is_rewritten_gets_its_layout_anew(saved):
+    rows = read_csv(saved("a,b\n1,x\n2,y\n"))
+    saved("A title\nb;a\nz;3\nw;4\n")
+    assert columns_of(rows) == {"a": [3, 4], "b": ["z", "w"]}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import numtensor as nt
 from numtensor import errors
-from numtensor.codecs import files
+from numtensor.codecs import lines
 from numtensor.data import Dataset, TextLineDataset
 from numtensor.text import CharacterEncoder, Tokenizer, TokenTextEncoder
 
@@ -26,7 +26,7 @@ def test_a_cut_gzip_file_and_too_long_a_line_are_refused(tmp_path, monkeypatch):
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"line\n" * 1000)[:-9])
     with pytest.raises(errors.DataLossError, match=r"a\.gz.*after byte"):
         list(TextLineDataset(tmp_path / "a.gz", "GZIP"))
-    monkeypatch.setattr(files, "LONGEST_LINE", 100)
+    monkeypatch.setattr(lines, "LONGEST_LINE", 100)
     (tmp_path / "b.txt").write_text("short\n" + "x" * 101)
     with pytest.raises(errors.InvalidArgumentError, match=r"b\.txt', line 2.*longer than 100"):
         list(TextLineDataset(tmp_path / "b.txt"))

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,26 +15,34 @@ from numtensor.codecs.cells import (
     any_matches,
     blanked,
     in_plain_digits,
+    is_utf8,
     keeps_digits,
     matches,
     number_pattern,
 )
+from numtensor.codecs.csv_rows import Cells
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels import threads
+from numtensor.kernels.codes import DECIMAL, GAP, ODD, WHOLE
 from numtensor.tensor import dtypes
+from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import arrow
-from numtensor.tensor.strings import TEXT, bytes_of, text_from
+from numtensor.tensor.strings import BINARY, TEXT, bytes_of, text_from
 
 _NOT_A_QUANTITY = r"[-+]?0[\dxX].*"
 _LONGEST_EXACT_DIGITS = 15
 _FEW_VALUES = 64
+_BOOLEANS, _OTHER_FLOATS = "(?i:true|false)", r"[-+]?(\.\d+([eE][-+]?\d+)?|(?i:inf|infinity))"
+_NOT_A_WORD = re.compile("|".join([number_pattern(".,"), number_pattern(",."), _BOOLEANS, _OTHER_FLOATS]))
+_HAS_WORD = 2 * ODD
+_ANY_FLOAT = -np.inf, np.inf, 0
 
 
 class Sample:
     """A column's distinct `values`, trimmed and without gaps."""
 
-    def __init__(self, parts: list[pa.Array], gaps: tuple[str, ...]) -> None:
-        text = pa.concat_arrays(parts) if parts else pa.array([], TEXT)
-        self.values = blanked(arrow("utf8_trim_whitespace", text), [*gaps, *USUAL_GAPS]).drop_null()
+    def __init__(self, values: pa.Array) -> None:
+        self.values = values
 
     @functools.cached_property
     def forms(self) -> pa.Array:
@@ -52,6 +61,45 @@ class Sample:
         return any_matches(self.forms, pattern)
 
 
+# A column that is clearly of one of these kinds needs no closer look, so one value stands for it.
+_WHOLE_NUMBERS, _DECIMALS, _WORDS = (Sample(pa.array([value], TEXT)) for value in ("1", "0.5", "word"))
+
+
+def _obvious(cells: Cells, gaps: Collection[str]) -> list[int]:
+    """For each column, the ways in which its numbers are written, with _HAS_WORD if its first other cell is one."""
+    kinds = cells.numbers(range(cells.width), np.dtype(np.float64), ".", _ANY_FLOAT)[1]
+    found = np.bitwise_or.reduce(kinds, axis=1)
+    if len(places := np.flatnonzero(found & ODD)):
+        others = cells.at((kinds[places] == ODD).argmax(1), places).text(0).view(BINARY).to_pylist()
+        words = [other.decode(errors="replace").strip() for other in others]
+        found[places[[word not in gaps and not _NOT_A_WORD.fullmatch(word) for word in words]]] |= _HAS_WORD
+    return found.tolist()
+
+
+def samples_of(
+    names: Sequence[str], tables: Sequence[tuple[list[str], Cells]], gaps: Sequence[str], narrow: bool
+) -> dict[str, Sample]:
+    """Each named column's sample, from tables with their own column names. `narrow` dtypes depend on every number."""
+    gaps, written = [*gaps, *USUAL_GAPS], dict.fromkeys(names, GAP)
+    places = [{name: place for place, name in enumerate(own)} for own, _ in tables]
+    for own, found in zip(places, threads.parallel_map(lambda table: _obvious(table[1], gaps), tables), strict=True):
+        for name in written.keys() & own.keys():
+            written[name] |= found[own[name]]
+
+    def sample(name: str) -> Sample:
+        if written[name] & _HAS_WORD:
+            return _WORDS
+        if not narrow and written[name] == WHOLE:
+            return _WHOLE_NUMBERS
+        if not narrow and written[name] & (DECIMAL | ODD) == DECIMAL:
+            return _DECIMALS
+        parts = [cells.text(own[name]).unique() for own, (_, cells) in zip(places, tables, strict=True) if name in own]
+        text = pa.concat_arrays(parts) if parts else pa.array([], TEXT)
+        return Sample(blanked(arrow("utf8_trim_whitespace", text), gaps).drop_null()) if is_utf8(text) else _WORDS
+
+    return {name: sample(name) for name in names}
+
+
 def _possible_marks(sample: Sample) -> list[str]:
     """The ways to read all the values as numbers, apart from those with a mark for thousands that never occurs."""
     plain = {marks: sample.all_match(number_pattern(marks)) for marks in ".,"}
@@ -64,7 +112,7 @@ def _possible_marks(sample: Sample) -> list[str]:
 
 def number_marks(samples: dict[str, Sample], names: Sequence[str], delimiter: str) -> dict[str, str]:
     """Each named column's decimal point, and any mark for thousands. What could mean two things is an error."""
-    possible = {name: _possible_marks(values) for name, values in samples.items()}
+    possible = dict(zip(samples, map(functools.cache(_possible_marks), samples.values()), strict=True))
     shown = {ways[0][0] for ways in possible.values() if len(ways) == 1}
     has_commas, found = "," in shown and delimiter != ",", {}
     for name in names:
@@ -91,16 +139,23 @@ def number_marks(samples: dict[str, Sample], names: Sequence[str], delimiter: st
     return found
 
 
-def inferred_field(name: str, sample: Sample, marks: str, narrow: bool) -> Field:
+def inferred_fields(samples: dict[str, Sample], marks: dict[str, str], narrow: bool) -> dict[str, Field]:
+    """For each column in `marks`. Those that share a sample are looked at once."""
+    dtype_of = functools.cache(_inferred_dtype)
+    return {
+        name: Field(name, dtype_of(samples[name], own, narrow), inferred=True, marks=own) for name, own in marks.items()
+    }
+
+
+def _inferred_dtype(sample: Sample, marks: str, narrow: bool) -> DType:
     """The first dtype that holds each of the distinct values as it is written."""
-    text = Field(name, dtypes.string, inferred=True)
     if not len(sample.values):
-        return text
-    if not narrow and sample.all_match("(?i:true|false)"):
-        return Field(name, dtypes.bool, inferred=True)
-    other_floats = r"|[-+]?(\.\d+([eE][-+]?\d+)?|(?i:inf|infinity))" * (marks[0] == ".")
+        return dtypes.string
+    if not narrow and sample.all_match(_BOOLEANS):
+        return dtypes.bool
+    other_floats = f"|{_OTHER_FLOATS}" * (marks[0] == ".")
     if not sample.all_match(number_pattern(marks) + other_floats) or sample.any_matches(_NOT_A_QUANTITY):
-        return text
+        return dtypes.string
     values, forms = sample.values, sample.forms
     if marks[0] != "." or not sample.all_match(r"[-.\d][-+.\deE]*"):
         values, forms = (
@@ -110,8 +165,7 @@ def inferred_field(name: str, sample: Sample, marks: str, narrow: bool) -> Field
         for dtype in [dtypes.int32] * narrow + [dtypes.int64, dtypes.uint64]:
             with contextlib.suppress(pa.ArrowInvalid):
                 values.cast(pa.from_numpy_dtype(dtype.dtype))
-                return Field(name, dtype, inferred=True, marks=marks)
+                return dtype
     if any_matches(forms, rf"-?\d{{{_LONGEST_EXACT_DIGITS + 2},}}"):
-        return text
-    dtype = dtypes.float32 if narrow and keeps_digits(values, pa.float32()) else dtypes.float64
-    return Field(name, dtype, inferred=True, marks=marks)
+        return dtypes.string
+    return dtypes.float32 if narrow and keeps_digits(values, pa.float32()) else dtypes.float64

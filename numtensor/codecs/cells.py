@@ -1,6 +1,5 @@
 """The text of CSV cells as values, converted without losing a digit."""
 
-import contextlib
 import re
 import reprlib
 from collections.abc import Sequence
@@ -9,19 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from numtensor.codecs.csv_rows import Cells
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import bulk
+from numtensor.kernels.codes import GAP, ODD
 from numtensor.ops.arguments import operand
 from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
-from numtensor.tensor.from_arrow import arrow, from_arrow
+from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.placement import moved
-from numtensor.tensor.storage import Masked, slice_rows, to_list, with_gaps
-from numtensor.tensor.strings import BINARY, TEXT, bytes_of
+from numtensor.tensor.storage import to_list, with_gaps
+from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of, valid_of
 
 # Gaps among numbers. Among text they are words: NA is Namibia.
 USUAL_GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
 _FEW_CELLS = 64
-_SHORT_COLUMN = 1 << 13
+_CODE = re.compile(r"-?\d+(\.\d*)?")
+_EXACT_IN_FLOAT32 = 2**17  # Above it, an inferred float32 may lose digits that were written.
 
 
 def number_pattern(marks: str) -> str:
@@ -53,12 +56,12 @@ def blanked(text: pa.Array, words: Any) -> pa.Array:
     return arrow("if_else", arrow("is_in", text, pa.array(words, TEXT)), None, text) if words else text
 
 
-def trimmed(text: pa.Array) -> pa.Array:
-    data, offsets = bytes_of(text)
-    if not len(data) or not any((data.take(ends, mode="clip") <= 32).any() for ends in (offsets[:-1], offsets[1:] - 1)):
-        return text
-    text = arrow("ascii_trim_whitespace", text)
-    return blanked(text, [""]) if np.count_nonzero(np.diff(bytes_of(text)[1]) == 0) > text.null_count else text
+def is_utf8(text: pa.Array) -> bool:
+    try:
+        text.view(TEXT).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 class Field(NamedTuple):
@@ -82,9 +85,48 @@ class Field(NamedTuple):
             raise InvalidArgumentError(f"The default of column {name} must be one value or a dtype; got {default!r}.")
         return Field(name, value.dtype, next(iter(values), None), required=not len(values))
 
-    def converted(self, text: pa.Array, gaps: tuple[str, ...]) -> Any:
+    def text(self, cells: Cells, place: int) -> Strings:
+        text = cells.text(place).view(BINARY)
+        if text.null_count:
+            self._refuse_gaps_if_required()
+        return Strings(Words(text.fill_null(self.default) if text.null_count and self.default is not None else text))
+
+    def numbers(self, cells: Cells, places: Sequence[int], gaps: tuple[str, ...]) -> list[Any]:
+        """The columns at `places`, which may be booleans. A kernel reads what is plain, and Arrow the rest."""
+        dtype = self.dtype.dtype
+        read_as = dtype if dtype.kind in "iu" or dtype == np.float32 else np.dtype(np.float64)
+        values, kinds = cells.numbers(places, read_as, self.marks[0], self._plain_range())
+        values, valid = values.astype(dtype, copy=False), kinds != GAP
+        if kinds.max(initial=GAP) == ODD:
+            columns, rows = np.nonzero(kinds == ODD)
+            odd = self._read_odd(cells.at(rows, np.array(places)[columns]).text(0), gaps)
+            values[columns, rows], valid[columns, rows] = odd.fill_null(dtype.type(0)), valid_of(odd)
+        if self.dtype.is_numeric and (codes := [float(gap) for gap in gaps if _CODE.fullmatch(gap)]):
+            valid &= ~np.isin(values, codes)  # -999 is also written -999.0.
+        if valid.all():
+            return list(values)
+        self._refuse_gaps_if_required()
+        filler = self.default if self.default is not None else np.nan if dtype.kind == "f" else 0
+        values = bulk.select(valid, values, dtype.type(filler))
+        return list(values if self.default is not None or dtype.kind == "f" else map(with_gaps, values, valid))
+
+    def _refuse_gaps_if_required(self) -> None:
+        if self.required:
+            raise InvalidArgumentError(f"column {self.name!r} is empty, but required. Give it a default value.")
+
+    def _plain_range(self) -> tuple[Any, Any, Any]:
+        """The lowest and the highest number that need no second look, and the smallest size of one other than zero."""
+        dtype = self.dtype.dtype
+        if dtype.kind in "iu":
+            return np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1), 0
+        if dtype.char not in "fd":
+            return 1, 0, 0
+        highest = _EXACT_IN_FLOAT32 - 1 if self.inferred and dtype.char == "f" else np.finfo(dtype).max
+        return -highest, highest, np.finfo(dtype).tiny
+
+    def _read_odd(self, text: pa.Array, gaps: tuple[str, ...]) -> pa.Array:
         try:
-            values = text.view(BINARY) if self.dtype is dtypes.string else self._parsed(text, gaps)
+            return self._parsed(text, gaps)
         except pa.ArrowInvalid:
             way = "Give the column another dtype, or name the value as missing."
             shown = reprlib.repr((text.view(BINARY)[0].as_py() or b"").decode(errors="replace"))
@@ -92,12 +134,6 @@ class Field(NamedTuple):
                 f"column {self.name!r} holds {shown}, which is not "
                 f"{self.dtype.name}{' like the rows before' * self.inferred}. {way}"
             ) from None
-        if self.dtype.is_numeric and (codes := [float(gap) for gap in gaps if re.fullmatch(r"-?\d+(\.\d*)?", gap)]):
-            is_code = np.isin(values.to_numpy(zero_copy_only=False), codes)  # -999 is also written -999.0.
-            values = arrow("if_else", pa.array(is_code), None, values)
-        if values.null_count and self.required:
-            raise InvalidArgumentError(f"column {self.name!r} is empty, but required. Give it a default value.")
-        return from_arrow(values if self.default is None else values.fill_null(self.default))
 
     def _parsed(self, text: pa.Array, gaps: tuple[str, ...]) -> pa.Array:
         kind = pa.from_numpy_dtype(self.dtype.dtype)
@@ -121,7 +157,7 @@ class Field(NamedTuple):
                 raise pa.ArrowInvalid
         values = text.cast(kind)
         if self.dtype.is_floating and kind != pa.float64():
-            large = np.abs(values.to_numpy(zero_copy_only=False)) >= (2**17 if self.inferred else np.inf)
+            large = np.abs(values.to_numpy(zero_copy_only=False)) >= (_EXACT_IN_FLOAT32 if self.inferred else np.inf)
             if large.any() and not keeps_digits(text.filter(large), kind):
                 raise pa.ArrowInvalid
         return values
@@ -138,18 +174,20 @@ def keeps_digits(text: pa.Array, kind: pa.DataType) -> bool:
     return text.cast(kind).cast(pa.float32()).cast(TEXT).cast(pa.float64()).equals(text.cast(pa.float64()))
 
 
-def converted_together(fields: Sequence[Field], texts: Sequence[pa.Array], gaps: tuple[str, ...]) -> list[Any]:
-    """Each column's storage. Short columns of one kind are converted as one, because the calls outweigh the work."""
-    rows = len(texts[0])
-    found: dict[int, Any] = {}
-    groups: dict[Field, list[int]] = {}
-    for place, field in enumerate(fields):
-        if 0 < rows < _SHORT_COLUMN and field.dtype.is_numeric and field.default is None:
-            groups.setdefault(field._replace(name=""), []).append(place)
-    for field, places in groups.items():
-        with contextlib.suppress(InvalidArgumentError):  # The column at fault is named below.
-            whole = field.converted(pa.concat_arrays([texts[place] for place in places]), gaps)
-            for turn, place in enumerate(places):
-                own = slice_rows(whole, turn * rows, (turn + 1) * rows)
-                found[place] = with_gaps(own.values, own.valid) if isinstance(own, Masked) else own
-    return [found[at] if at in found else field.converted(texts[at], gaps) for at, field in enumerate(fields)]
+def converted(fields: Sequence[Field], cells: Cells, places: Sequence[int], gaps: tuple[str, ...]) -> list[Any]:
+    """Each column's storage. Numbers of one kind are read together, because the calls would outweigh the work."""
+    found: list[Any] = [None] * len(fields)
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for at, field in enumerate(fields):
+        if field.dtype is dtypes.string:
+            found[at] = field.text(cells, places[at])
+        else:
+            groups.setdefault((*field[1:], str(field.default)), []).append(at)  # 0.0 equals -0.0.
+    for group in groups.values():
+        try:
+            columns = fields[group[0]].numbers(cells, [places[at] for at in group], gaps)
+        except InvalidArgumentError:  # One by one, the error names the column at fault.
+            columns = [fields[at].numbers(cells, [places[at]], gaps)[0] for at in group]
+        for at, column in zip(group, columns, strict=True):
+            found[at] = column
+    return found

@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     skipped: int
     names: list[str]
     header: list[str] | None
+    digest: bytes = b""  # Of the start of the file.
 
 
 class _Row(NamedTuple):

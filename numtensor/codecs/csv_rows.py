@@ -1,7 +1,7 @@
-"""CSV text as columns, by Arrow's parser: a chunk of a file, or the lines in a tensor."""
+"""CSV text cut into rows and cells."""
 
-import contextlib
-import math
+import csv
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,20 +9,70 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor import kernels
-from numtensor.codecs.cells import Field
+from numtensor.codecs.lines import BYTE, LINE_FEED, SPARE_BYTES, padded
 from numtensor.errors import InvalidArgumentError
-from numtensor.ops.arguments import operand
-from numtensor.ops.callbacks import ManyResults
-from numtensor.tensor import dtypes
-from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.from_arrow import arrow
-from numtensor.tensor.op import Devices
-from numtensor.tensor.storage import Array, reshaped
-from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of
-from numtensor.tensor.symbol import Abstract
+from numtensor.kernels.codes import CUT, STRAY_QUOTE
+from numtensor.kernels.memory import INT64, allocate
+from numtensor.tensor.storage import Array, splits_of
+from numtensor.tensor.strings import TEXT
+
+_INT32 = np.dtype(np.int32)
+_QUOTE, _RETURN = b'"\r'
+
+
+class Cells:
+    """Rows of `width` cells, each as its start and end in `data`. An empty cell is a gap."""
+
+    def __init__(self, data: Array, spans: Array, width: int) -> None:
+        self.data, self.spans, self.width = data, spans, width
+
+    @property
+    def rows(self) -> int:
+        return len(self.spans) // (2 * self.width)
+
+    def tidy(self, header: Sequence[str] | None, trim: bool) -> None:
+        """Drop the headers of files that were joined end to end. With `trim`, also spaces and empty rows."""
+        named = list(filter(None, header or ()))
+        is_telling = len(named) > 1 and not all(map(str.isdecimal, named))
+        names = [name.encode() for name in header or ()] if is_telling else []
+        if names or trim:
+            words, ends = np.frombuffer(b"".join(names), BYTE), splits_of(list(map(len, names)))
+            rows = kernels.csv_cells.tidy(self.data, self.spans, self.width, trim, words, ends)
+            self.spans = self.spans[: 2 * self.width * rows]
+
+    def blank(self, gaps: Sequence[str]) -> None:
+        for word in filter(None, gaps):
+            kernels.csv_cells.blank(self.data, self.spans, np.frombuffer(word.encode(), BYTE))
+
+    def at(self, rows: Array, places: Array) -> "Cells":
+        """These cells as a single column."""
+        return Cells(self.data, self.spans.reshape(-1, self.width, 2)[rows, places].reshape(-1), 1)
+
+    def text(self, place: int) -> pa.Array:
+        """A column, which need not be valid UTF-8."""
+        rows, spans = self.rows, self.spans[2 * place :]
+        ends, valid = allocate((rows + 1,), INT64), np.zeros(rows // 8 + 1, BYTE)
+        gaps = kernels.csv_cells.measure(spans, self.width, ends, valid)
+        out = allocate((int(ends[-1]) + SPARE_BYTES,), BYTE)
+        kernels.csv_cells.copy_cells(self.data, spans, self.width, ends, out)
+        buffers = [pa.py_buffer(valid) if gaps else None, pa.py_buffer(ends), pa.py_buffer(out)]
+        return pa.Array.from_buffers(TEXT, rows, buffers, gaps)
+
+    def numbers(
+        self, places: Sequence[int], dtype: np.dtype[Any], point: str, limits: tuple[Any, Any, Any]
+    ) -> tuple[Array, Array]:
+        """A row of values for each column, and how each is written. Those that are gaps or ODD hold anything."""
+        out, kinds = allocate((len(places), self.rows), dtype), allocate((len(places), self.rows), BYTE)
+        numerals, bits = kernels.numerals, np.finfo(dtype).nmant + 1 if dtype.kind == "f" else 0
+        read = numerals.read_floats if bits else numerals.read_integers
+        tables = numerals.powers_of_ten(), np.array(limits, np.float64 if bits else np.int64)
+        read(self.data, self.spans, self.width, np.array(places), ord(point), bits, *tables, out.ravel(), kinds.ravel())
+        return out, kinds
 
 
 class Dialect(NamedTuple):
+    """Its methods take text that is `padded`."""
+
     delimiter: str
     quoting: bool
     gaps: tuple[str, ...]
@@ -36,134 +86,43 @@ class Dialect(NamedTuple):
         given = [na_values] if isinstance(na_values, str | int | float) else na_values or ()
         return Dialect(delimiter, bool(quoting), ("", *map(str, given)))
 
-    def row_ends(self, data: bytes) -> tuple[Array, bool]:
-        """Where the whole rows end, and whether a quote is out of place."""
-        ends = np.empty(data.count(b"\n") + data.count(b"\r"), np.int64)
-        count, stray = kernels.framing.csv_row_ends(
-            np.frombuffer(data, np.uint8), ord(self.delimiter), self.quoting, ends
-        )
-        return ends[:count], stray
+    def _has_quotes(self, data: Array) -> bool:
+        return self.quoting and kernels.framing.count(data, _QUOTE) > 0
 
-    def whole_rows(self, data: bytes) -> int:
+    def row_ends(self, data: Array) -> Array:
+        """Where the whole rows end."""
+        ends = allocate((kernels.csv_cells.count_marks(data, LINE_FEED),), INT64)
+        return ends[: kernels.csv_cells.row_ends(data, ord(self.delimiter), self.quoting, ends)]
+
+    def whole_rows(self, data: Array) -> int:
         """How many of the bytes are whole rows."""
-        if self.quoting and b'"' in data:
-            return int(self.row_ends(data)[0].max(initial=0))
-        return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        if self._has_quotes(data):
+            return int(self.row_ends(data)[-1:].sum())
+        return kernels.framing.end_of_last(data, LINE_FEED) or kernels.framing.end_of_last(data[:-1], _RETURN)
 
-    def cells(self, data: bytes, width: int, places: Sequence[int], lenient: bool = False) -> list[pa.Array]:
-        """The text at these places of rows of `width` cells. Blank lines are skipped; if `lenient`, so are bad rows."""
-        from pyarrow import csv
-
-        if self.quoting and not lenient and b'"' in data and self.row_ends(data)[1]:
+    def cells(self, data: Array, width: int, lenient: bool = False, empty_lines: bool = False) -> Cells:
+        """Each line has an ending. Blank ones are skipped, unless `empty_lines` are rows; if `lenient`, bad ones."""
+        if len(data) + SPARE_BYTES >= 2**31:
+            raise InvalidArgumentError("it is longer than 2 GB.")
+        text, delimiter = padded(data) if self._has_quotes(data) else data, ord(self.delimiter)  # Unquoting writes.
+        spans = allocate((2 * kernels.csv_cells.count_marks(text, delimiter),), _INT32)
+        found, start, stop = kernels.csv_cells.cut(text, delimiter, self.quoting, width, lenient, empty_lines, spans)
+        if found == STRAY_QUOTE:
             raise InvalidArgumentError(
                 "a quoted field is never closed, or text follows it. The file may be cut. If its quotes are plain "
                 "text, pass quoting=False (use_quote_delim=False in TensorFlow's readers)."
             )
-        names, wrong = [str(place) for place in range(width)], []
-        converting = csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, TEXT),
-            null_values=self.gaps,
-            strings_can_be_null=True,
-            include_columns=[names[place] for place in places],
-        )
-
-        def parsed(text: bytes, handler: Any) -> list[pa.Array]:
-            reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 2, column_names=names)
-            parsing = csv.ParseOptions(
-                delimiter=self.delimiter,
-                quote_char='"' if self.quoting else False,
-                newlines_in_values=True,
-                invalid_row_handler=handler,
+        if found != CUT:
+            row = bytes(data[start:stop]).decode(errors="replace")
+            raise InvalidArgumentError(
+                f"it has {found} fields, not {width}: {row[:60]!r}. Correct it, or use ignore_errors()."
             )
-            source = pa.BufferReader(text if text.endswith(b"\n") else text + b"\n")
-            table = csv.read_csv(source, reading, parsing, converting)
-            return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        return Cells(text, spans[: 2 * width * start], width)
 
-        def on_bad_row(row: Any) -> str:
-            if lenient or not row.text.strip(f" \t\x1a{self.delimiter}"):
-                return "skip"
-            found = f"it has {row.actual_columns} fields, not {width}: {row.text[:60]!r}"
-            wrong.append(f"{found}. Correct it, or use ignore_errors().")
-            return "error"
-
-        with contextlib.suppress(pa.ArrowInvalid):
-            return parsed(data, None)
-        try:
-            if data.decode(errors="ignore").encode() == data:
-                return parsed(data, on_bad_row)
-            # Arrow decodes a bad row as UTF-8 for the handler. Latin-1 carries any bytes there and back.
-            columns = [column.to_pylist() for column in parsed(data.decode("latin-1").encode(), on_bad_row)]
-            raw = [[None if cell is None else cell.encode("latin-1") for cell in column] for column in columns]
-            return [pa.array(column, BINARY).view(TEXT) for column in raw]
-        except pa.ArrowInvalid as error:
-            raise InvalidArgumentError(wrong[0] if wrong else str(error)) from None
-
-    def width_of(self, data: bytes) -> int:
+    def width_of(self, data: Any) -> int:
         """How many cells the first row has."""
-        import csv
-        import io
-
-        lines = io.StringIO(data[: 1 << 17].decode("latin-1"), newline="")
+        lines = io.StringIO(bytes(data[: 1 << 17]).decode("latin-1"), newline="")
         rows = csv.reader(
             lines, delimiter=self.delimiter, quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
         )
         return len(next(filter(None, rows), ()))
-
-
-def checked_places(select_cols: Any, count: int) -> tuple[int, ...] | None:
-    places = (
-        None if select_cols is None else tuple(whole_number("select_cols", place, 0, 1 << 20) for place in select_cols)
-    )
-    if not count or (places is not None and (len(places) != count or list(places) != sorted(set(places)))):
-        raise InvalidArgumentError(
-            f"Give a default for each column, and any select_cols in order; got {count} and {select_cols}."
-        )
-    return places
-
-
-def _decode(x: Strings, dialect: Dialect, fields: tuple[Field, ...], places: tuple[int, ...] | None) -> tuple[Any, ...]:
-    lines = x.to_arrow().fill_null(b"")
-    if len(fields) == 1 and places is None:  # An empty line is then an empty cell, and not a line to skip.
-        dialect = dialect._replace(gaps=(*dialect.gaps, "\0"))
-        lines = arrow("if_else", arrow("equal", lines, pa.scalar(b"", lines.type)), pa.scalar(b"\0", lines.type), lines)
-    empty, feed = (pa.scalar(text, lines.type) for text in (b"", b"\n"))
-    data = bytes_of(arrow("binary_join_element_wise", lines, empty, feed))[0][:-1].tobytes()
-    width = len(fields) if places is None else max(dialect.width_of(data), places[-1] + 1)
-    try:
-        cells = dialect.cells(data, width, places or range(width))
-        if len(cells[0]) != len(lines):
-            raise InvalidArgumentError(f"each string must be one row of {width} fields.")
-        return tuple(
-            reshaped(field.converted(text, dialect.gaps), x.shape) for field, text in zip(fields, cells, strict=True)
-        )
-    except InvalidArgumentError as error:
-        if math.prod(x.shape) > 1:  # Halving finds the line at fault.
-            for part in (lines[: len(lines) // 2], lines[len(lines) // 2 :]):
-                _decode(Strings(Words(part)), dialect, fields, places)
-        raise type(error)(f"decode_csv of {lines[0].as_py()[:80]!r}: {error}") from None
-
-
-_DECODE = ManyResults("decode_csv", _decode, _decode, Devices.CPU)
-
-
-def decode_csv(
-    records: Any,
-    record_defaults: Sequence[Any],
-    field_delim: str = ",",
-    use_quote_delim: bool = True,
-    na_value: str = "",
-    select_cols: Sequence[int] | None = None,
-    name: str | None = None,
-) -> list[Any]:
-    """A tensor for each column of the CSV rows in `records`, in their shape.
-
-    Each of `record_defaults` gives a column's dtype and what fills its gaps; a bare dtype makes it required.
-    """
-    x = operand(records, dtypes.string)
-    fields = tuple(Field.of_default(str(place), default) for place, default in enumerate(record_defaults))
-    options = {
-        "dialect": Dialect.of(field_delim, use_quote_delim, na_value),
-        "places": checked_places(select_cols, len(fields)),
-    }
-    return _DECODE([Abstract(x._data.shape, field.dtype.dtype) for field in fields], x, fields=fields, **options)

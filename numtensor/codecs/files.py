@@ -1,4 +1,4 @@
-"""Finding files, and reading them whole or in chunks."""
+"""Finding files, and opening or reading them."""
 
 import contextlib
 import functools
@@ -11,22 +11,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from numtensor import kernels
 from numtensor.errors import DataLossError, DTypeError, InvalidArgumentError, NotFoundError
 from numtensor.kernels import threads
-from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops.arguments import operand
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Devices, Op, apply
-from numtensor.tensor.strings import BINARY, Strings, Words, text_from
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
 CHUNK_BYTES = 1 << 22
-LONGEST_LINE = 1 << 26
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz", ".zip": "zip"}
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowInvalid)
 
@@ -106,40 +102,6 @@ def _open(path: str) -> Any:
         raise InvalidArgumentError(
             f"{path!r} is a folder. Name its files, as with {os.path.join(path, '*')!r}."
         ) from None
-
-
-def chunks(path: str, read: Callable[[int], bytes], whole: Callable[[bytes], int]) -> Iterator[tuple[bytes, int]]:
-    """Whole lines, with the number of the first. `whole` tells how many bytes of some data are such."""
-    rest, line = b"", 1
-    while more := read(min(max(CHUNK_BYTES, len(rest)), LONGEST_LINE + 1 - len(rest))):
-        data = rest + more
-        if end := whole(data):
-            yield (chunk := data[:end]), line
-            line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))  # Quicker than `bytes.count`.
-        if len(rest := data[end:]) > LONGEST_LINE:
-            raise InvalidArgumentError(
-                f"{path!r}, line {line:,}: the line, or a quoted field, is longer than {LONGEST_LINE:,} bytes."
-            )
-    if rest:
-        yield rest, line
-
-
-def _lines(text: bytes) -> pa.Array:
-    data = np.frombuffer(text + bytes(8), np.uint8)
-    out, ends = (
-        allocate((len(data) + 32,), data.dtype),
-        allocate((int(np.count_nonzero(data == ord("\n"))) + 1,), INT64),
-    )
-    kernels.framing.copy_lines(data, out, ends)
-    return text_from(out[: ends[-1]], ends)
-
-
-def read_lines(path: str, compression: str | None) -> Iterator[pa.Array]:
-    with opened(path, compression) as read:
-        for chunk, line in chunks(path, read, lambda data: data.rfind(b"\n") + 1):
-            text = chunk.removeprefix(b"\xef\xbb\xbf") if line == 1 else chunk
-            text = text.replace(b"\r\n", b"\n") if b"\r" in text else text
-            yield _lines(text if text.endswith(b"\n") or not text else text + b"\n")
 
 
 def _contents(path: bytes | None) -> bytes | None:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from numtensor.codecs.files import read_lines
+from numtensor.codecs.lines import read_lines
 from numtensor.ops.arguments import operand
 from numtensor.queue import QueueBase
 from numtensor.tensor.arguments import whole_number

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numtensor.codecs import files
-from numtensor.codecs.cell_kinds import Sample, inferred_field, number_marks
+from numtensor.codecs.cell_kinds import Sample, inferred_fields, number_marks
 from numtensor.codecs.cells import Field
-from numtensor.codecs.csv_rows import checked_places
+from numtensor.codecs.csv_tensors import checked_places
 from numtensor.data.csv_files import CsvFiles
 from numtensor.data.dataset import Dataset
 from numtensor.data.file_sources import from_files
@@ -71,19 +71,15 @@ def read_csv(
     found, skipped = files.matching(paths), None if skip_rows is None else whole_number("skip_rows", skip_rows, least=0)
     codec = files.checked_compression(compression)
     reader = CsvFiles(delimiter, quoting, na_values, column_names, header, skipped, codec, encoding, tidy=True)
-    layout, samples = reader.sample(found)
+    layout, samples = reader.sample(found, narrow=False)
     present = [name for name, given in zip(samples, layout.names, strict=True) if given or len(samples[name].values)]
     names, label, wanted = chosen_names(found[0], present, columns, label, dtypes)
     numeric = [name for name in names if name not in wanted or as_dtype(wanted[name]).is_numeric]
     marks = dict.fromkeys(names, {".": ".,", ",": ",.", None: "."}[decimal])
     marks |= {} if decimal else _marks(found[0], samples, numeric, layout.delimiter)
-    fields = [
-        Field(name, as_dtype(wanted[name]), marks=marks[name])
-        if name in wanted
-        else inferred_field(name, samples[name], marks[name], narrow=False)
-        for name in names
-    ]
-    reader = reader._replace(all_names=dict.fromkeys(samples) if columns is None else None)
+    inferred = inferred_fields(samples, {name: marks[name] for name in names if name not in wanted}, narrow=False)
+    fields = [inferred.get(name) or Field(name, as_dtype(wanted[name]), marks=marks[name]) for name in names]
+    reader = reader._replace(all_names=dict.fromkeys(samples) if columns is None else None, known=layout)
     signature = row_signature(names, label, _kinds(fields))
     return Dataset(from_files("read_csv", found, functools.partial(reader.blocks, fields), signature))
 
@@ -119,7 +115,7 @@ def make_csv_dataset(
     """
     found, codec = files.matching(file_pattern, InvalidArgumentError), files.checked_compression(compression_type)
     reader = CsvFiles(field_delim, use_quote_delim, na_value, column_names, bool(header), None, codec, encoding)
-    layout, samples = reader.sample(found)
+    layout, samples = reader.sample(found, narrow=column_defaults is None)
     present = list(samples)
     asked = [
         present[whole_number("A selected column", name, 0, len(present) - 1)] if not isinstance(name, str) else name
@@ -131,13 +127,12 @@ def make_csv_dataset(
     defaults = dict(zip(selected, () if column_defaults is None else column_defaults, strict=False))
     names, label, _ = chosen_names(found[0], sorted(selected, key=present.index), None, label_name, None)
     marks = _marks(found[0], samples, [] if defaults else names, layout.delimiter)
-    fields = [
-        Field.of_default(n, defaults[n]) if defaults else inferred_field(n, samples[n], marks[n], narrow=True)
-        for n in names
-    ]
+    inferred = inferred_fields(samples, marks, narrow=True)
+    fields = [Field.of_default(name, defaults[name]) if defaults else inferred[name] for name in names]
     signature = row_signature(names, label, _kinds(fields), collections.OrderedDict)
     paths = Dataset.from_tensor_slices(found).shuffle(len(found), shuffle_seed) if shuffle and len(found) > 1 else found
-    rows = Dataset(from_files("csv", paths, functools.partial(reader.blocks, fields), signature, num_parallel_reads))
+    read = functools.partial(reader._replace(known=layout).blocks, fields)
+    rows = Dataset(from_files("csv", paths, read, signature, num_parallel_reads))
     rows = rows.ignore_errors() if ignore_errors else rows
     rows = rows.shuffle(shuffle_buffer_size, shuffle_seed) if shuffle else rows
     return (rows if num_epochs == 1 else rows.repeat(num_epochs)).batch(batch_size, drop_remainder=num_epochs is None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from numtensor.codecs import files, records
+from numtensor.codecs import files, lines, records
 from numtensor.data.blocks import Block
 from numtensor.data.dataset import AUTOTUNE, Dataset
 from numtensor.data.node import Node, Request, Signature
@@ -89,7 +89,7 @@ class TextLineDataset(Dataset):
         num_parallel_reads: Any = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(_strings("text_lines", filenames, num_parallel_reads, files.read_lines, compression_type))
+        super().__init__(_strings("text_lines", filenames, num_parallel_reads, lines.read_lines, compression_type))
 
 
 class TFRecordDataset(Dataset):

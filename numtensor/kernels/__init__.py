@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 __all__ = [
     "chains",
     "compiling",
+    "csv_cells",
     "driver",
     "examples",
     "folding",
@@ -15,6 +16,7 @@ __all__ = [
     "gathering",
     "id_steps",
     "input_steps",
+    "numerals",
     "output_steps",
     "python_objects",
     "resampling",
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from numtensor.kernels import (
         chains,
         compiling,
+        csv_cells,
         driver,
         examples,
         folding,
@@ -49,6 +52,7 @@ if TYPE_CHECKING:
         gathering,
         id_steps,
         input_steps,
+        numerals,
         output_steps,
         python_objects,
         resampling,

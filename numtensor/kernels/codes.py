@@ -9,3 +9,7 @@ NO_ROOM = -1
 
 COMBINERS = ("sum", "mean", "sqrtn")
 SUM, MEAN, SQRTN = range(3)
+
+# How a number in a CSV cell is written, as bits. An UNCLEAR one does not show which mark is the decimal point.
+GAP, WHOLE, DECIMAL, UNCLEAR, ODD = 0, 1, 2, 4, 8
+CUT, STRAY_QUOTE = 0, -1

@@ -1,4 +1,4 @@
-"""Where the records of a file end: lines, CSV rows, and TFRecord's frames with their checksums."""
+"""Where the records of a file end: lines, and TFRecord's frames with their checksums."""
 
 import functools
 from typing import Any
@@ -6,56 +6,83 @@ from typing import Any
 import numpy as np
 from numpy import int64, uint64
 
-from numtensor.kernels.compiling import Bytes, Inputs, Int64s, Kernel, Outputs, scalar
-from numtensor.kernels.intrinsics import HEAD_BYTES, LOW_BITS, copy_head, count_flagged, load32, load64, text_at
+from numtensor.kernels.byte_vectors import MASKED_BYTES, count_bits, places_of, trailing_zeros
+from numtensor.kernels.compiling import Bytes, Inputs, Int64s, Kernel, Outputs, UInt64, scalar
+from numtensor.kernels.intrinsics import HEAD_BYTES, copy_head, load32, load64, text_at
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 INCOMPLETE, BAD_LENGTH, BAD_CONTENT = range(3)
-_QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
+LINE_FEED, RETURN = b"\n\r"
 
 
 @scalar
-def _line_end(data: Any, at: int) -> int:
-    """Eight bytes at a time: subtracting 1 from each sets the top bit of the first that the XOR has made zero."""
-    while True:
-        word = load64(data, at) ^ (LOW_BITS * uint64(_LINE_FEED))
-        found = (word - LOW_BITS) & ~word & (LOW_BITS << uint64(7))
-        if found:
-            before = ((found & (uint64(0) - found)) >> uint64(7)) - uint64(1)
-            return at + int64(count_flagged(before))  # type: ignore[return-value]
-        at += 8
+def places_within(data: Any, start: int, byte: int) -> UInt64:
+    """`places_of` for data that is followed by 64 spare bytes, which do not count."""
+    past = max(start + MASKED_BYTES - len(data), 0)
+    return places_of(data, start, byte) & (~uint64(0) >> uint64(past))
 
 
 @Kernel
-def copy_lines(data: Inputs, out: Bytes, ends: Int64s) -> None:
-    """Copy lines without their line feeds. `data` has 8 bytes to spare after the last, and `out` has 32."""
-    start = size = ends[0] = 0
-    for line in range(1, len(ends)):
-        length = _line_end(data, start) - start
-        for at in range(0, length, HEAD_BYTES):
-            copy_head(out, size + at, text_at(int64(data.ctypes.data) + start + at), length - at)
-        start, size = start + length + 1, size + length
-        ends[line] = size
+def count(data: Bytes, byte: int) -> int:
+    found: Any = 0
+    for start in range(0, len(data), MASKED_BYTES):
+        found += int64(count_bits(places_within(data, start, byte)))
+    return found
 
 
 @Kernel
-def csv_row_ends(data: Inputs, delimiter: int, quoting: int, ends: Int64s) -> tuple[int, bool]:
-    """How many rows end in `data`, and whether a quoted field is left open or followed by text."""
-    count, quoted, may_open, closed, stray = 0, False, True, False, False
-    for at in range(len(data)):
-        byte = data[at]
-        if quoted:
-            quoted = byte != _QUOTE
-            may_open = not quoted  # A doubled quote closes the field and opens it again.
-            closed = may_open
-        elif byte == _LINE_FEED or (byte == _RETURN and at + 1 < len(data) and data[at + 1] != _LINE_FEED):
-            ends[count] = at + 1
-            count, may_open, closed = count + 1, True, False
-        else:
-            quoted, may_open = may_open & (byte == _QUOTE) & (quoting != 0), byte == delimiter
-            closed &= not (quoted | may_open)
-            stray |= closed & (byte > ord(" "))
-    return count, quoted | stray
+def end_of_last(data: Bytes, byte: int) -> int:
+    end = len(data)
+    while end and data[end - 1] != byte:
+        end -= 1
+    return end
+
+
+@scalar
+def copy_text(out: Any, size: int, data: Any, start: int, length: int) -> None:
+    """This may write 32 bytes too many."""
+    source: Any = int64(data.ctypes.data) + start
+    copy_head(out, size, text_at(source), length)
+    for at in range(HEAD_BYTES, length, HEAD_BYTES):
+        copy_head(out, size + at, text_at(source + at), length - at)
+
+
+@Kernel
+def copy_lines(data: Bytes, out: Bytes, ends: Int64s) -> None:
+    """Copy lines without their endings."""
+    start = size = line = ends[0] = 0
+    for block in range(0, len(data), MASKED_BYTES):
+        bits = places_within(data, block, LINE_FEED)
+        while bits:
+            at, bits = block + trailing_zeros(int64(bits)), bits & (bits - uint64(1))
+            length = at - start - (data[uint64(max(at - 1, start))] == RETURN)
+            copy_text(out, size, data, start, length)
+            start, size, line = at + 1, size + length, line + 1
+            ends[uint64(line)] = size
+
+
+@scalar
+def _breaks_utf8(third_last: Any, second_last: Any, last: Any, byte: Any) -> Any:
+    continues = (last >= 0xC0) | (second_last >= 0xE0) | (third_last >= 0xF0)
+    overlong = ((last == 0xE0) & (byte < 0xA0)) | ((last == 0xF0) & (byte < 0x90)) | ((byte & 0xFE) == 0xC0)
+    no_character = ((last == 0xED) & (byte > 0x9F)) | ((last == 0xF4) & (byte > 0x8F)) | (byte > 0xF4)
+    return (continues != ((byte & 0xC0) == 0x80)) | overlong | no_character
+
+
+@Kernel
+def is_utf8(data: Bytes) -> bool:
+    """Of whole lines, so the last ending can stand in for what precedes the first byte. It compiles to vectors."""
+    size, broken = len(data), False
+    for at in range(size):
+        broken |= data[uint64(at)] > 0x7F
+    if not broken:
+        return True
+    broken = False
+    for at in range(min(3, size)):
+        broken |= _breaks_utf8(data[(at - 3) % size], data[(at - 2) % size], data[(at - 1) % size], data[at])
+    for at in range(size - 3):
+        broken |= _breaks_utf8(data[uint64(at)], data[uint64(at + 1)], data[uint64(at + 2)], data[uint64(at + 3)])
+    return not broken
 
 
 @functools.cache
@@ -92,18 +119,18 @@ def masked_checksum(data: Inputs, tables: Inputs) -> int:
 def read_records(data: Inputs, tables: Inputs, out: Outputs, ends: Int64s) -> tuple[int, int, int]:
     """Copy the sound records to `out`. Return their number, where the next one starts, and what is wrong with it."""
     at: Any = 0
-    count = ends[0] = 0
+    records = ends[0] = 0
     while at + HEADER_BYTES <= len(data):
         if _masked_checksum(data, at, at + 8, tables) != load32(data, at + 8):
-            return count, at, BAD_LENGTH
+            return records, at, BAD_LENGTH
         start, size = at + HEADER_BYTES, int64(min(load64(data, at), uint64(len(data))))
         if start + size + FOOTER_BYTES > len(data):
             break
         if _masked_checksum(data, start, start + size, tables) != load32(data, start + size):
-            return count, at, BAD_CONTENT
-        target = ends[count]
+            return records, at, BAD_CONTENT
+        target = ends[records]
         for i in range(size):
             out[uint64(target + i)] = data[uint64(start + i)]
-        count, at = count + 1, start + size + FOOTER_BYTES
-        ends[count] = target + size
-    return count, at, INCOMPLETE
+        records, at = records + 1, start + size + FOOTER_BYTES
+        ends[records] = target + size
+    return records, at, INCOMPLETE

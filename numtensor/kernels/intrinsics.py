@@ -20,7 +20,7 @@ STAGED = 256
 LOW_BITS = np.uint64(0x0101010101010101)
 TEXT_LOOKAHEAD = 2048  # Bytes. A tile's text is too short for the processor to start fetching ahead by itself.
 
-_WORD = ir.IntType(64)
+WORD = ir.IntType(64)
 _PAGE_BYTES = 4096
 _OBJECT_HEADER_BYTES = object.__basicsize__
 
@@ -41,19 +41,24 @@ def count_flagged(word: UInt64) -> UInt64:
     return ((word & LOW_BITS) * LOW_BITS) >> np.uint64(56)
 
 
-def _first_element(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def first_element(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
 
 
-def _load_unaligned(builder: Any, place: Any, kind: Any) -> Any:
+def load_unaligned(builder: Any, place: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(place, kind.as_pointer()), align=1)
+
+
+def splat(builder: Any, vector: Any, value: Any) -> Any:
+    first = builder.insert_element(vector(None), value, WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, vector.count)(None))
 
 
 def _compile_as_one_load(function: Callable[..., Any], bits: int) -> None:
     def load(typing: Any, data: Any, start: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            place = builder.gep(_first_element(context, builder, data, arguments[0]), [arguments[1]])
-            return builder.zext(_load_unaligned(builder, place, ir.IntType(bits)), _WORD)
+            place = builder.gep(first_element(context, builder, data, arguments[0]), [arguments[1]])
+            return builder.zext(load_unaligned(builder, place, ir.IntType(bits)), WORD)
 
         return types.uint64(data, types.int64), generate
 
@@ -69,14 +74,14 @@ def _copy_head(typing: Any, target: Any, target_start: Any, text: Any, length: A
     """Like the C library's string functions, this loads a whole vector unless that would reach into another page."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector, start = ir.VectorType(_WORD, HEAD_BYTES // 8), arguments[2]
-        first = _first_element(context, builder, target, arguments[0])
+        vector, start = ir.VectorType(WORD, HEAD_BYTES // 8), arguments[2]
+        first = first_element(context, builder, target, arguments[0])
         to = builder.bitcast(builder.gep(first, [arguments[1]]), vector.as_pointer())
-        size = builder.and_(arguments[3], _WORD(2**63 - 1))
-        count = builder.select(builder.icmp_unsigned("<", size, _WORD(HEAD_BYTES)), size, _WORD(HEAD_BYTES))
+        size = builder.and_(arguments[3], WORD(2**63 - 1))
+        count = builder.select(builder.icmp_unsigned("<", size, WORD(HEAD_BYTES)), size, WORD(HEAD_BYTES))
         # A text of no bytes may start anywhere, even on a page's first byte. Subtracting 1 sends that the slow way too.
-        in_page = builder.and_(builder.sub(builder.ptrtoint(start, _WORD), _WORD(1)), _WORD(_PAGE_BYTES - 1))
-        near_edge = builder.icmp_unsigned(">=", in_page, _WORD(_PAGE_BYTES - HEAD_BYTES))
+        in_page = builder.and_(builder.sub(builder.ptrtoint(start, WORD), WORD(1)), WORD(_PAGE_BYTES - 1))
+        near_edge = builder.icmp_unsigned(">=", in_page, WORD(_PAGE_BYTES - HEAD_BYTES))
         with builder.if_else(near_edge, likely=False) as (slowly, at_once):
             with slowly:
                 builder.store(vector(None), to, align=1)
@@ -84,10 +89,8 @@ def _copy_head(typing: Any, target: Any, target_start: Any, text: Any, length: A
             with at_once:
                 ones_then_zeros = cgutils.make_bytearray(b"\xff" * HEAD_BYTES + b"\0" * HEAD_BYTES)
                 masks = cgutils.global_constant(builder, "masks", ones_then_zeros)
-                mask = builder.gep(masks, [_WORD(0), builder.sub(_WORD(HEAD_BYTES), count)])
-                builder.store(
-                    builder.and_(*(_load_unaligned(builder, at, vector) for at in (start, mask))), to, align=1
-                )
+                mask = builder.gep(masks, [WORD(0), builder.sub(WORD(HEAD_BYTES), count)])
+                builder.store(builder.and_(*(load_unaligned(builder, at, vector) for at in (start, mask))), to, align=1)
 
     return types.void(target, types.int64, text, types.int64), generate
 
@@ -97,7 +100,7 @@ def _same_head(typing: Any, first: Any, first_start: Any, second: Any, second_st
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         places = builder.gep(arguments[0], [arguments[1]]), builder.gep(arguments[2], [arguments[3]])
-        heads = [_load_unaligned(builder, place, ir.VectorType(_WORD, HEAD_BYTES // 8)) for place in places]
+        heads = [load_unaligned(builder, place, ir.VectorType(WORD, HEAD_BYTES // 8)) for place in places]
         differences = builder.bitcast(builder.icmp_unsigned("!=", *heads), ir.IntType(HEAD_BYTES // 8))
         return builder.icmp_unsigned("==", differences, differences.type(0))
 
@@ -110,7 +113,7 @@ def _copy_eight(typing: Any, target: Any, target_start: Any, source: Any, source
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         to, origin = builder.gep(arguments[0], [arguments[1]]), builder.gep(arguments[2], [arguments[3]])
         vector = ir.VectorType(context.get_data_type(target.dtype), 8)
-        builder.store(_load_unaligned(builder, origin, vector), builder.bitcast(to, vector.as_pointer()), align=1)
+        builder.store(load_unaligned(builder, origin, vector), builder.bitcast(to, vector.as_pointer()), align=1)
 
     return types.void(target, types.int64, source, types.int64), generate
 
@@ -130,10 +133,9 @@ def _add_lanes(typing: Any, sums: Any, source: Any, start: Any, factor: Any, lan
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.FloatType(), lanes.literal_value)
-        first = builder.insert_element(vector(None), arguments[3], _WORD(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, vector.count)(None))
-        scaled = builder.fmul(factors, _load_unaligned(builder, builder.gep(arguments[1], [arguments[2]]), vector))
-        total = builder.fadd(_load_unaligned(builder, arguments[0], vector), scaled)
+        factors = splat(builder, vector, arguments[3])
+        scaled = builder.fmul(factors, load_unaligned(builder, builder.gep(arguments[1], [arguments[2]]), vector))
+        total = builder.fadd(load_unaligned(builder, arguments[0], vector), scaled)
         builder.store(total, builder.bitcast(arguments[0], vector.as_pointer()), align=1)
 
     return types.void(sums, source, types.int64, types.float32, lanes), generate
@@ -143,7 +145,7 @@ def _prefetch(typing: Any, values: Any, index: Any) -> Any:
     """Start loading `values[index]` into the cache. Any address is allowed."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        first = _first_element(context, builder, values, arguments[0])
+        first = first_element(context, builder, values, arguments[0])
         place = builder.bitcast(builder.gep(first, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         for_reading, every_level, of_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
@@ -181,10 +183,10 @@ def _stream(typing: Any, out: Any, start: Any, staged: Any) -> Any:
     """Store STAGED values at the start of a cache line without first reading the lines, as an ordinary store does."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        line = ir.VectorType(_WORD, 8).as_pointer()
-        target = builder.bitcast(builder.gep(_first_element(context, builder, out, arguments[0]), [arguments[1]]), line)
+        line = ir.VectorType(WORD, 8).as_pointer()
+        target = builder.bitcast(builder.gep(first_element(context, builder, out, arguments[0]), [arguments[1]]), line)
         source, hint = builder.bitcast(arguments[2], line), builder.module.add_metadata([cgutils.int32_t(1)])
-        for index in map(_WORD, range(STAGED * context.get_abi_sizeof(arguments[2].type.pointee) // 64)):
+        for index in map(WORD, range(STAGED * context.get_abi_sizeof(arguments[2].type.pointee) // 64)):
             value = builder.load(builder.gep(source, [index]), align=1)
             builder.store(value, builder.gep(target, [index]), align=64).set_metadata("nontemporal", hint)
 
@@ -196,7 +198,7 @@ def _finish_streams(typing: Any) -> Any:
 
 
 def _word_at(typing: Any, address: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, at: builder.load(builder.inttoptr(*at, _WORD.as_pointer()))
+    return types.int64(types.int64), lambda _, builder, __, at: builder.load(builder.inttoptr(*at, WORD.as_pointer()))
 
 
 def _text_at(typing: Any, address: Any) -> Any:
@@ -214,9 +216,9 @@ def _call_step(typing: Any, address: Any, rows: Any, operands: Any) -> Any:
     """Call a step with `rows` and the first words of `operands`. The C convention lets it ignore the spare ones."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = _first_element(context, builder, operands, arguments[2])
-        words = [builder.load(builder.gep(first, [_WORD(index)])) for index in range(MOST_OPERANDS)]
-        kind = ir.FunctionType(_WORD, [_WORD] * (1 + MOST_OPERANDS))
+        first = first_element(context, builder, operands, arguments[2])
+        words = [builder.load(builder.gep(first, [WORD(index)])) for index in range(MOST_OPERANDS)]
+        kind = ir.FunctionType(WORD, [WORD] * (1 + MOST_OPERANDS))
         return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [arguments[1], *words])
 
     return types.int64(types.int64, types.int64, operands), generate

@@ -120,7 +120,7 @@ def write_fixed(magnitudes: Inputs, negative: Inputs, decimals: int, text: Outpu
 
 
 @scalar
-def _is_space(byte: int) -> bool:
+def is_space(byte: int) -> bool:
     return (byte == 32) | ((byte >= 9) & (byte <= 13))
 
 
@@ -135,7 +135,7 @@ def split_on_spaces(data: Inputs, offsets: Inputs, most: int, text: Outputs, end
         in_word, last_word = False, words + most
         for at in range(offsets[row], offsets[row + 1]):
             byte = text[uint64(size)] = data[uint64(at)]
-            kept = (not _is_space(byte)) | (in_word & (words == last_word))
+            kept = (not is_space(byte)) | (in_word & (words == last_word))
             ends[uint64(words + 1)] = size
             words += in_word & (not kept)
             size += kept

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 # Waking a thread takes some 50 microseconds, which smaller tasks do not earn back.
 _TASK_NANOSECONDS = 150_000
 _TASKS_PER_THREAD = 4
+_MOST_STREAMED = 8
 LARGE_ELEMENT_BYTES = 1 << 16  # An op on so much is a task of its own.
 _LONGEST_TASK_NANOSECONDS = 50_000_000  # Ctrl-C is only seen between tasks.
 
@@ -86,3 +87,28 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
     if failures:
         raise failures[min(failures)]
     return [results[index] for index in range(len(tasks))]
+
+
+def streamed(function: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
+    """`map(function, tasks)`, a few at a time. Threads take turns at `tasks`, so one reads while the others compute.
+
+    An error comes after the results before it. The first two tasks run alone, so a short stream wakes no thread.
+    """
+    taking, turns = threading.Lock(), itertools.count()
+
+    def work(_: int) -> tuple[int, list[Result], Exception | None]:
+        try:
+            with taking:
+                turn = next(turns)
+                own = list(itertools.islice(tasks, 1))
+            return turn, list(map(function, own)), None
+        except Exception as error:
+            return turn, [], error
+
+    for size in itertools.chain([1, 1, 2], itertools.repeat(min(2 * settings.get_num_threads(), _MOST_STREAMED))):
+        for _, results, error in sorted(parallel_map(work, range(size))):
+            if error is not None:
+                raise error
+            if not results:
+                return
+            yield from results
