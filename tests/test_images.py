@@ -1,6 +1,9 @@
 """Image files and folders, against Pillow. tests/conformance holds TensorFlow's values."""
 
+import base64
+import hashlib
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -25,7 +28,8 @@ def folder(tmp_path):
 
 
 def load(path):
-    image = nt.image.convert_image_dtype(nt.image.decode_jpeg(nt.io.read_file(path), channels=3), nt.float32)
+    pixels = nt.image.decode_jpeg(nt.io.read_file(path), channels=3, dct_method="INTEGER_ACCURATE")  # As in Pillow.
+    image = nt.image.convert_image_dtype(pixels, nt.float32)
     return nt.image.resize(image, [8, 12], antialias=True), path
 
 
@@ -65,3 +69,41 @@ def test_too_many_pixels_are_refused(folder, monkeypatch):
     monkeypatch.setattr(images, "MOST_PIXELS", 500)
     with pytest.raises(errors.InvalidArgumentError, match="30 x 20 pixels, more than the limit of 500"):
         nt.image.decode_image(nt.io.read_file(folder / "cats" / "a.jpg"))
+
+
+JPEG = base64.b64decode(
+    "/9j/4AAQSkZJRgABAQAAAQABAAD/2wBDAAEBAQEBAQEBAQEBAQEBAQIBAQEBAQIBAQECAgICAgICAgIDAwQDAwMDAwICAwQDAwQEBAQEAgMFBQQE"
+    "BQQEBAT/2wBDAQEBAQEBAQIBAQIEAwIDBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAT/wAARCAANABUD"
+    "ASIAAhEBAxEB/8QAGQAAAgMBAAAAAAAAAAAAAAAAAAoDBwgJ/8QAJRAAAQMEAQMFAQAAAAAAAAAAAQIDBAUGBxEACBNBCRIUFTGB/8QAFwEAAwEA"
+    "AAAAAAAAAAAAAAAABgcICf/EACYRAAAFAwMDBQAAAAAAAAAAAAECAwQFBgcRAAgSEyFBFSNCUWH/2gAMAwEAAhEDEQA/AOleCMds9MFSVck+cw+h"
+    "KNlKHBsa5ivqmv8At67cwwsmtVeGldLlfJEIvpDzhSQdAb345ZmarvriqJOSqY8oJjKIBWdfh4qtmPMl+HqwoFt/dSxSJNdSy9E76u0tJWdgj88c"
+    "QVlb0yG4Og5C3m5QnqlToJqOCvUvaT4kLkpOmHkPvUQbdL+Wb3hXHeQx6bVbUW0ancJMhVyoDpMvIqnUx3DPx03jaPrFM2VQoFvItOpykU9hMdLz"
+    "UVxaF+wa2CB54chwRhLHFbxnbNTqdt0+VLlU1p111xhJUolAJJP94cyxm7wkjZh1Hoth4JqGKHfwBsBoXld8daQskvERSXFsicyaYDgRAhRwUM/g"
+    "Br//2Q=="
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "recorded"),
+    [
+        ({}, (13, 21, 3), "9391531aba4b"),
+        ({"dct_method": "INTEGER_ACCURATE"}, (13, 21, 3), "cfe54dcdd1b4"),
+        ({"channels": 1}, (13, 21, 1), "2f943ab5ce95"),
+        ({"ratio": 2}, (7, 11, 3), "1554d701a925"),
+        ({"ratio": 8}, (2, 3, 3), "b176fe496553"),
+    ],
+)
+def test_jpeg_pixels_are_those_recorded_from_tensorflow(options, shape, recorded):
+    pixels = nt.io.decode_jpeg(JPEG, **options).numpy()
+    assert (pixels.shape, hashlib.sha256(pixels.tobytes()).hexdigest()[:12]) == (shape, recorded)
+
+
+def test_without_simplejpeg_the_accurate_dct_is_used(monkeypatch):
+    accurate = nt.io.decode_jpeg(JPEG, dct_method="INTEGER_ACCURATE")
+    monkeypatch.setitem(sys.modules, "simplejpeg", None)
+    np.testing.assert_array_equal(nt.io.decode_jpeg(JPEG), accurate)
+
+
+def test_an_unknown_dct_method_is_refused():
+    with pytest.raises(errors.InvalidArgumentError, match="dct_method"):
+        nt.io.decode_jpeg(JPEG, dct_method="FLOAT")

@@ -1,5 +1,6 @@
-"""Decoding and encoding images, by Pillow. The content decides the format, whatever the function's name."""
+"""Decoding and encoding images, by simplejpeg and Pillow. The content decides the format, not the function's name."""
 
+import contextlib
 import io
 import os
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.extras import required
 from numtensor.kernels import threads
+from numtensor.kernels.memory import allocate
 from numtensor.ops.arguments import operand
 from numtensor.ops.images import convert_image_dtype
 from numtensor.tensor import dtypes
@@ -25,6 +27,9 @@ __all__ = ["decode_bmp", "decode_image", "decode_jpeg", "decode_png", "encode_jp
 
 MOST_PIXELS = 1 << 27
 _FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM"]
+_JPEG_START = b"\xff\xd8\xff"
+_JPEG_MODES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_DCT_METHODS = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
@@ -32,10 +37,32 @@ def _pillow() -> Any:
     return required("PIL.Image", "Reading or writing an image", "images")
 
 
-def _pixels(content: bytes, channels: int, wide: bool, ratio: int, only_still: bool) -> Array:
+def _check_size(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise ValueError(f"it has {width:,} x {height:,} pixels, more than the limit of {MOST_PIXELS:,}")
+
+
+def _plain_jpeg(content: bytes, channels: int, ratio: int, fast_dct: bool) -> Array:
+    """Unlike Pillow, simplejpeg has TensorFlow's default DCT, and decodes straight into an array."""
+    import simplejpeg
+
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+    _check_size(width, height)
+    if colours in ("CMYK", "YCCK") or channels not in (0, *_JPEG_MODES):
+        raise ValueError
+    shape = -(-height // ratio), -(-width // ratio), channels or (1 if colours == "Gray" else 3)
+    least = {"min_height": shape[0], "min_width": shape[1]} if ratio > 1 else {}
+    out = allocate(shape, np.dtype(np.uint8))
+    return simplejpeg.decode_jpeg(content, _JPEG_MODES[shape[2]], fastdct=fast_dct, buffer=out, **least)
+
+
+def _pixels(content: bytes, channels: int, wide: bool, ratio: int, only_still: bool, fast_dct: bool) -> Array:
+    if content.startswith(_JPEG_START):
+        with contextlib.suppress(ValueError, ImportError):  # Pillow reads odd and slightly damaged files too.
+            pixels = _plain_jpeg(content, channels, ratio, fast_dct)
+            return pixels * np.uint16(257) if wide else pixels
     image = _pillow().open(io.BytesIO(content), formats=_FORMATS)
-    if image.width * image.height > MOST_PIXELS:
-        raise ValueError(f"it has {image.width:,} x {image.height:,} pixels, more than the limit of {MOST_PIXELS:,}")
+    _check_size(image.width, image.height)
     if only_still and image.format == "GIF" and image.is_animated:
         raise ValueError("it is an animation; for its first frame, pass expand_animations=False")
     if ratio > 1:
@@ -95,11 +122,13 @@ def _decode_block(contents: Strings, **options: Any) -> Any:
 _DECODE = Op("decode_image", _decode, _infer, _decode_block, devices=Devices.CPU)
 
 
-def _decoded(contents: Any, channels: Any, dtype: Any, ratio: int = 1, only_still: bool = False) -> Tensor:
+def decoded(
+    contents: Any, channels: Any, dtype: Any, ratio: int = 1, only_still: bool = False, fast_dct: bool = True
+) -> Tensor:
     wanted, count = dtypes.as_dtype(dtype), whole_number("channels", channels or 0, 0, 4)
     options = {"channels": count, "wide": wanted is not dtypes.uint8, "ratio": ratio, "only_still": only_still}
     _pillow()
-    return convert_image_dtype(apply(_DECODE, operand(contents, dtypes.string), **options), wanted)
+    return convert_image_dtype(apply(_DECODE, operand(contents, dtypes.string), fast_dct=fast_dct, **options), wanted)
 
 
 def decode_image(
@@ -114,26 +143,28 @@ def decode_image(
     `channels` is 1 for gray, 3 for RGB, 4 for RGBA, or None for the image's own. An animation is refused, unless
     `expand_animations=False` asks for its first frame.
     """
-    return _decoded(contents, channels, dtype, only_still=bool(expand_animations))
+    return decoded(contents, channels, dtype, only_still=bool(expand_animations))
 
 
 def decode_jpeg(
     contents: Any, channels: int = 0, ratio: int = 1, *, dct_method: str = "", name: str | None = None
 ) -> Tensor:
-    """`decode_image`, as uint8. A `ratio` of 2, 4 or 8 shrinks a JPEG as it is decoded. `dct_method` is a hint."""
+    """`decode_image`, as uint8. A `ratio` of 2, 4 or 8 shrinks a JPEG as it is decoded."""
     if ratio not in (1, 2, 4, 8):
         raise InvalidArgumentError(f"ratio must be 1, 2, 4 or 8; got {ratio!r}.")
-    return _decoded(contents, channels, dtypes.uint8, ratio)
+    if dct_method not in _DCT_METHODS:
+        raise InvalidArgumentError(f"dct_method must be one of {_DCT_METHODS}; got {dct_method!r}.")
+    return decoded(contents, channels, dtypes.uint8, ratio, fast_dct=dct_method != "INTEGER_ACCURATE")
 
 
 def decode_png(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None) -> Tensor:
     """`decode_image`."""
-    return _decoded(contents, channels, dtype)
+    return decoded(contents, channels, dtype)
 
 
 def decode_bmp(contents: Any, channels: int = 0, name: str | None = None) -> Tensor:
     """`decode_image`, as uint8."""
-    return _decoded(contents, channels, dtypes.uint8)
+    return decoded(contents, channels, dtypes.uint8)
 
 
 def _encode(image: Any, **options: Any) -> Strings:

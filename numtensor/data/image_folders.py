@@ -9,7 +9,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.codecs.files import read_file
-from numtensor.codecs.images import decode_image
+from numtensor.codecs.images import decoded
 from numtensor.data.dataset import Dataset
 from numtensor.errors import InvalidArgumentError, NotFoundError
 from numtensor.ops import images, resizing
@@ -154,7 +154,7 @@ class ImageDataGenerator:
             raise InvalidArgumentError(f"There are no images for this subset in the subfolders of {str(directory)!r}.")
 
         def load(path: Any, label: Any) -> Any:
-            image = decode_image(read_file(path), _CHANNELS[color_mode], expand_animations=False)
+            image = decoded(read_file(path), _CHANNELS[color_mode], "uint8", fast_dct=False)  # As Keras decodes.
             image = self._changed(
                 ops.cast(resizing.resize(image, target_size, interpolation, antialias=True), "float32"), seed
             )

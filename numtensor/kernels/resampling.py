@@ -21,15 +21,20 @@ def resize(
     start: int,
     stop: int,
 ) -> None:
-    """Output rows `start` to `stop` of all the images. Sources and weights come tap by tap; `line` is scratch."""
+    """Output rows `start` to `stop` of all the images. Sources and weights come in pairs of taps; `line` is scratch."""
     size = len(line)
     for target in range(start, stop):
         image, y = target // new_height, target % new_height
-        for tap in range(len(rows) // new_height):
-            first, weight = (image * height + rows[tap * new_height + y]) * size, row_weights[tap * new_height + y]
+        for tap in range(0, len(rows) // new_height, 2):
+            at = tap * new_height + y
+            first, second = (image * height + rows[at]) * size, (image * height + rows[at + new_height]) * size
+            weight, next_weight = row_weights[at], row_weights[at + new_height]
             for i in range(size):
-                line[i] = (line[i] if tap else float32(0)) + weight * float32(images[uint64(first + i)])
-        for tap in range(len(places) // new_size):
+                total = (line[i] if tap else float32(0)) + weight * float32(images[uint64(first + i)])
+                line[i] = total + next_weight * float32(images[uint64(second + i)])
+        for tap in range(0, len(places) // new_size, 2):
             for i in range(new_size):
-                at, here = uint64(tap * new_size + i), uint64(target * new_size + i)
-                out[here] = (out[here] if tap else float32(0)) + place_weights[at] * line[np.uint32(places[at])]
+                one, here = uint64(tap * new_size + i), uint64(target * new_size + i)
+                two = one + uint64(new_size)
+                total = (out[here] if tap else float32(0)) + place_weights[one] * line[np.uint32(places[one])]
+                out[here] = total + place_weights[two] * line[np.uint32(places[two])]

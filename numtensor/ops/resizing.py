@@ -49,7 +49,7 @@ def _centres(size: int, new_size: int) -> Array:
 
 @functools.lru_cache(1024)
 def _taps(size: int, new_size: int, channels: int, method: str, antialias: bool) -> tuple[Array, Array]:
-    """For each tap and each output value along one axis: the input value, and its weight."""
+    """For each of an even number of taps, and each output value along one axis: the input value, and its weight."""
     scale, centres = size / new_size, _centres(size, new_size).astype(np.float64)
     if method == "area":
         edges = np.arange(new_size + 1) * scale
@@ -63,6 +63,7 @@ def _taps(size: int, new_size: int, channels: int, method: str, antialias: bool)
         distances = np.abs(sources + 0.5 - centres) / stretch
         weights = np.where(distances < radius, weigh(distances), 0)
     weights = weights * ((sources >= 0) & (sources < size))
+    sources, weights = (np.pad(own, [(0, len(own) % 2), (0, 0)]) for own in (sources, weights))
     sources = np.where(weights == 0, sources[weights.argmax(0), np.arange(new_size)], sources)
     places = (sources[..., None] * channels + np.arange(channels)).astype(np.int32)
     return places.reshape(-1), (weights / weights.sum(0)).repeat(channels).astype(np.float32)
