@@ -20,7 +20,6 @@ from numtensor.tensor.storage import concatenated, reshaped
 from numtensor.tensor.strings import BINARY, Strings, bytes_of
 from numtensor.tensor.symbol import Abstract
 
-_EMPTY, _LINE_FEED = pa.scalar(b"", BINARY), pa.scalar(b"\n", BINARY)
 _NANOSECONDS_PER_BYTE = 2
 _SHARED_BYTES = 1 << 20  # Each part pays for every column in Python.
 
@@ -37,7 +36,8 @@ def checked_places(select_cols: Any, count: int) -> tuple[int, ...] | None:
 
 
 def _joined(lines: pa.Array) -> Any:
-    return padded(bytes_of(arrow("binary_join_element_wise", lines, _EMPTY, _LINE_FEED))[0])
+    ended = arrow("binary_join_element_wise", lines, pa.scalar(b"", BINARY), pa.scalar(b"\n", BINARY))
+    return padded(bytes_of(ended)[0])
 
 
 def _decode_lines(

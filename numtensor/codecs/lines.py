@@ -18,6 +18,7 @@ from numtensor.tensor.strings import text_from
 
 LONGEST_LINE = 1 << 26
 SPARE_BYTES = 64  # Kernels move whole vectors.
+_FIRST_BYTES, _COLUMN_BYTES = 1 << 19, 1 << 14
 BYTE = np.dtype(np.uint8)
 LINE_FEED = ord("\n")
 
@@ -28,11 +29,17 @@ def padded(*parts: Any) -> Array:
     return np.concatenate([np.frombuffer(part, BYTE) for part in parts], out=data)
 
 
-def chunks(path: str, read: Callable[[int], bytes], whole: Callable[[Array], int]) -> Iterator[tuple[Array, int]]:
-    """Padded lines that all have an ending, with the number of the first. `whole` tells how many bytes are such."""
+def chunks(
+    path: str, read: Callable[[int], bytes], whole: Callable[[Array], int], columns: int = 1
+) -> Iterator[tuple[Array, int]]:
+    """Padded lines that all have an ending, with the number of the first. `whole` tells how many bytes are such.
+
+    Chunks start small, so that threads can share a short file, unless Python's work for many `columns` outweighs that.
+    """
     rest, line = np.empty(0, BYTE), 1
-    while more := read(min(max(files.CHUNK_BYTES, len(rest)), LONGEST_LINE + 1 - len(rest))):
-        data = padded(rest, more)
+    size = min(max(_FIRST_BYTES, columns * _COLUMN_BYTES), files.CHUNK_BYTES)
+    while more := read(min(max(size, len(rest)), LONGEST_LINE + 1 - len(rest))):
+        data, size = padded(rest, more), min(size + size // 8, files.CHUNK_BYTES)
         if end := whole(data):
             yield data[:end], line
             line += kernels.framing.count(data[:end], LINE_FEED)

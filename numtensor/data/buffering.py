@@ -13,6 +13,7 @@ from numtensor.data.sources import kept, shareable
 from numtensor.extras import required
 
 _SECONDS_TO_STOP = 2  # A producer that is stuck in the user's code is left to end by itself.
+_SECONDS_TO_FILL = 5e-4  # A consumer that has caught up lets quick blocks gather: a wake for each would cost more.
 
 
 class Cache(Node):
@@ -73,7 +74,7 @@ class Prefetch(Node):
 
 class _Channel:
     def __init__(self, size: int) -> None:
-        self._size, self._held, self._open = size, 0, True
+        self._size, self._held, self._open, self._urgent = size, 0, True, False
         self._items: collections.deque[Block | BaseException | None] = collections.deque()
         self._changed = threading.Condition()
 
@@ -84,7 +85,8 @@ class _Channel:
                 with self._changed:
                     self._items.append(block)
                     self._held += block.count
-                    self._changed.notify()
+                    if self._urgent or self._held >= self._size:
+                        self._changed.notify()
                     self._changed.wait_for(lambda: self._held < self._size or not self._open)
                     if not self._open:
                         return
@@ -96,7 +98,11 @@ class _Channel:
 
     def get(self) -> Any:
         with self._changed:
-            self._changed.wait_for(lambda: self._items)
+            if not self._items:
+                self._changed.wait(_SECONDS_TO_FILL)
+                self._urgent = True
+                self._changed.wait_for(lambda: self._items)
+                self._urgent = False
             item = self._items.popleft()
             self._held -= item.count if isinstance(item, Block) else 0
             self._changed.notify()

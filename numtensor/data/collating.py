@@ -69,6 +69,8 @@ class Collator:
 
     def _column(self, place: int, column: Column, kind: Abstract, size: int) -> Column:
         count = column.shape[0]
+        if type(column) is np.ndarray and column.ndim == 1:
+            return column.reshape(-1, size)
         if rank := self._ragged_rank(kind):
             return Ragged(_ragged_rows(column, rank), np.arange(0, count + 1, size))
         if not isinstance(column, DENSE) and not isinstance(column := columns.evened(column), DENSE):

@@ -59,7 +59,9 @@ class CsvFiles(NamedTuple):
             dialect, start = Dialect.of(layout.delimiter, self.quoting, self.na_values), io.BytesIO(head)
             above = itertools.islice(io.TextIOWrapper(io.BytesIO(head), "latin-1", newline=""), layout.skipped)
             start.seek(sum(map(len, above)))
-            found = lines.chunks(path, lambda size: start.read(size) or read(size), dialect.whole_rows)
+            found = lines.chunks(
+                path, lambda size: start.read(size) or read(size), dialect.whole_rows, len(layout.names)
+            )
             first = next(found, (lines.padded(b""), 1))
             for chunk, line in itertools.chain([first], found):
                 yield layout, dialect, chunk, layout.skipped + line

@@ -105,7 +105,7 @@ def streamed(function: Callable[[Task], Result], tasks: Iterator[Task]) -> Itera
         except Exception as error:
             return turn, [], error
 
-    for size in itertools.chain([1, 1, 2], itertools.repeat(min(2 * settings.get_num_threads(), _MOST_STREAMED))):
+    for size in itertools.chain([1, 1], itertools.repeat(min(2 * settings.get_num_threads(), _MOST_STREAMED))):
         for _, results, error in sorted(parallel_map(work, range(size))):
             if error is not None:
                 raise error

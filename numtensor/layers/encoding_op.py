@@ -9,6 +9,7 @@ from numtensor import ops
 from numtensor.errors import InvalidArgumentError
 from numtensor.feature_column.dense import EmbeddingColumn
 from numtensor.feature_column.features import fetch, storage_of
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.kernels.memory import copy_of
 from numtensor.layers.dense_output import encode_dense
 from numtensor.layers.encoder import Encoder
@@ -19,6 +20,7 @@ from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.op import Devices, Effect, Op, apply
 from numtensor.tensor.placement import is_unplaced, unplaced
 from numtensor.tensor.ragged import wrap
+from numtensor.tensor.recording import current
 from numtensor.tensor.storage import map_arrays, reshaped
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
@@ -26,6 +28,8 @@ from numtensor.tensor.tensor import Stored, Tensor
 
 def input_tensor(batch: Any, key: str) -> Any:
     value = fetch(batch, key)
+    if type(value) is Tensor and current.scope is None:
+        return value
     return (
         ops.identity(value)
         if isinstance(value, Stored)
@@ -34,9 +38,9 @@ def input_tensor(batch: Any, key: str) -> Any:
 
 
 def _batch(encoder: Encoder, inputs: Any) -> dict[str, Any]:
-    return {
-        key: data if is_unplaced(data) else wrap(data) for key, data in zip(encoder.batch_keys, inputs, strict=False)
-    }
+    given = inputs[: len(encoder.batch_keys)]
+    values = [data if is_unplaced(data) else wrap(data) for data in given] if OPENED else map(wrap, given)
+    return dict(zip(encoder.batch_keys, values, strict=True))
 
 
 def _infer(*inputs: Any, encoder: Encoder) -> Abstract:

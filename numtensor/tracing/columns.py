@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.gpu.array import ARRAYS, DeviceArray
 from numtensor.tensor.placement import moved
 from numtensor.tensor.storage import (
@@ -132,6 +133,10 @@ def joined(parts: Sequence[Column]) -> Column:
     """The elements of all the columns, in order."""
     if len(parts) == 1:
         return parts[0]
+    first, last = parts[0], parts[-1]
+    is_flat = len(parts) == 2 and type(first) is type(last) is np.ndarray and first.ndim == last.ndim == 1
+    if is_flat and first.dtype == last.dtype and len(first) + len(last) < LARGE:  # A table's batch, across two blocks.
+        return np.concatenate(parts)
     if not any(isinstance(part, Listed) for part in parts):
         if len(set(map(_form, parts))) == 1:
             return concatenated(parts)
