@@ -76,6 +76,20 @@ def _write_lines(frame, path):
     pl.from_pandas(frame[["a"]]).write_csv(path, include_header=False, quote_style="never")
 
 
+def _write_records(frame, path):
+    with contestants.numtensor()[0].io.TFRecordWriter(path) as writer:
+        for text in frame["a"].tolist():
+            writer.write(text.encode())
+
+
+def on_both(write, read):
+    return readers(
+        write,
+        numtensor=lambda path: read(_data(), path),
+        TensorFlow=lambda path: read(contestants.tensorflow()[0].data, path),
+    )
+
+
 JOBS = {
     "shuffle and batch": Job(
         TABLES | LISTS, {"numtensor": shuffled, "TensorFlow": gathered, "Polars": shuffled_by_polars}
@@ -100,6 +114,14 @@ JOBS = {
             Arrow=lambda path: pyarrow.csv.read_csv(path).to_batches(BATCH),
             pandas=lambda path: [pd.read_csv(path)],
         ),
+    ),
+    "make_csv_dataset": Job(
+        MIXED,
+        on_both(_write_csv, lambda data, path: data.experimental.make_csv_dataset(path, BATCH, num_epochs=1)),
+    ),
+    "TFRecordDataset": Job(
+        {shape: LINES[shape] for shape in ("short text", "200-byte text")},
+        on_both(_write_records, lambda data, path: data.TFRecordDataset(path).batch(BATCH)),
     ),
     "read_parquet": Job(
         STORED | LISTS,

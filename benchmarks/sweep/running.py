@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measuring import best_seconds, in_new_process, timed
-from benchmarks.sweep import columns, data, decoding, interfaces, ops
+from benchmarks.sweep import columns, data, decoding, expressions, interfaces, keeping, ops
 
-JOBS = columns.JOBS | interfaces.JOBS | ops.JOBS | decoding.JOBS | data.JOBS
+JOBS = columns.JOBS | interfaces.JOBS | ops.JOBS | decoding.JOBS | expressions.JOBS | data.JOBS | keeping.JOBS
 SIZES = 1, 1000, 1_000_000
 TARGET = 2
 
