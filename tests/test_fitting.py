@@ -87,6 +87,25 @@ def test_buckets_are_few_and_never_empty(values, buckets):
     assert len(counts) <= buckets and min(counts) > 0 and sum(counts) == len(values)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x,
+        lambda x: np.clip(x, -1, 0.5),
+        lambda x: np.where(x > 1, np.nan, np.where(x < -2, -np.inf, x)),
+        lambda x: np.where(x > 0, 1e300 * x, 5e-324 * np.round(x)),
+        lambda x: np.where(np.arange(len(x)) % 12, 1.7e9 + x, 0),  # The sample sees only the zeros.
+    ],
+)
+def test_the_ranks_of_one_long_batch(make):
+    values = make(np.random.default_rng(0).normal(size=100_000))
+    finite = np.sort(values[np.isfinite(values)])
+    kept, weights = Quantiles.of(values).ranks
+    np.testing.assert_array_equal(np.cumsum(weights) - weights, finite.searchsorted(kept))
+    equal = finite.searchsorted(kept, "right") - finite.searchsorted(kept)
+    assert weights.sum() == len(finite) and (weights - equal).max() <= len(finite) * (1 / 1024 + 1 / KEPT_QUANTILES)
+
+
 @pytest.mark.parametrize("parts", [4, 64])
 @pytest.mark.parametrize("order", [np.sort, np.asarray])
 def test_the_rank_error_of_quantiles(order, parts):
@@ -96,7 +115,7 @@ def test_the_rank_error_of_quantiles(order, parts):
         sketch = sketch.merged(Quantiles.of(part))
     kept, weights = sketch.ranks
     error = np.abs(np.cumsum(weights) - weights - np.sort(values).searchsorted(kept)).max() / len(values)
-    assert error <= 1 / 512 + (1 + np.log2(parts)) / KEPT_QUANTILES and len(kept) <= 2 * KEPT_QUANTILES
+    assert error <= 1 / 1024 + (1 + np.log2(parts)) / KEPT_QUANTILES and len(kept) <= 2 * KEPT_QUANTILES
     np.testing.assert_allclose(
         np.sort(values).searchsorted(sketch.boundaries(10)) / len(values), np.arange(1, 10) / 10, atol=1e-3
     )

@@ -62,7 +62,10 @@ class Sample:
 
 
 # A column that is clearly of one of these kinds needs no closer look, so one value stands for it.
-_WHOLE_NUMBERS, _DECIMALS, _WORDS = (Sample(pa.array([value], TEXT)) for value in ("1", "0.5", "word"))
+# `pa.array` would import pandas.
+_WHOLE_NUMBERS, _DECIMALS, _WORDS = (
+    Sample(text_from(value, np.array([0, len(value)])).view(TEXT)) for value in (b"1", b"0.5", b"word")
+)
 
 
 def _obvious(cells: Cells, gaps: Collection[str]) -> list[int]:

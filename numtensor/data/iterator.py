@@ -99,7 +99,7 @@ def _by_block(plan: Node, request: Request, numpy: bool) -> abc.Iterator[abc.Ite
             continue
         block = block.on(None) if numpy and OPENED else block
         structure, kinds = plan.signature
-        paths = paths or structure.paths()
+        paths = paths or (structure.paths() if numpy else [])
         elements = structure.zip(
             map(_arrays, block.columns, kinds, paths) if numpy else map(tensors, block.columns, kinds)
         )

@@ -103,8 +103,8 @@ def _cells(column: Any, kind: Any) -> Any:
     if isinstance(column, Strings):
         if column.codes is not None and len(column.words.array) <= column.codes.size:
             with contextlib.suppress(pa.ArrowInvalid):  # Perhaps for a word that is not among these.
-                words = column.words.binary.cast(TEXT)
-                return words.take(pa.array(column.codes, mask=column.codes < 0)).to_pandas()
+                column.words.binary.view(TEXT).validate(full=True)
+                return column.to_arrow().view(TEXT).to_pandas()
         try:
             return column.to_arrow().cast(TEXT).to_pandas()
         except pa.ArrowInvalid:

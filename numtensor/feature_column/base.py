@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from numtensor.feature_column.lowering import Ids, Lowering
 
 MOST_BUCKETS = 2**62
+_INNER_FIELDS = ("source_column", "categorical_column", "keys")
 
 
 class DerivedInput(Protocol):
@@ -63,16 +64,17 @@ class FeatureColumn(PicklesFunctions):
         raise NotImplementedError
 
     def _inner(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("source_column", "categorical_column", "keys") if hasattr(self, name)
-        }
+        return {name: getattr(self, name) for name in _INNER_FIELDS if name in vars(self)}
 
-    def walk(self) -> Iterator["FeatureColumn"]:
+    def walk(self) -> list["FeatureColumn"]:
         """The columns inside this one, and then itself."""
-        for value in self._inner().values():
+        found: list[FeatureColumn] = []
+        for name in _INNER_FIELDS:
+            if (value := getattr(self, name, None)) is None:
+                continue
             for inner in value if isinstance(value, tuple) else [value]:
-                yield from () if isinstance(inner, str) else inner.walk()
-        yield self
+                found += () if isinstance(inner, str) else inner.walk()
+        return [*found, self]
 
     def rewritten(self, change: Callable[[Any], Any]) -> Any:
         """This column with `change` applied to it, and then to each one inside the result."""

@@ -1,5 +1,6 @@
 """Proposing feature columns for a table."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Mapping
@@ -91,6 +92,11 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
     return proposed
 
 
+@functools.lru_cache(1)
+def _sampled_rows(rows: int) -> Any:
+    return np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_ROWS, replace=False))
+
+
 def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
     fetch(frame, key)
     column = frame[key]
@@ -104,7 +110,7 @@ def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
         raise InvalidArgumentError("The table has no rows to infer columns from.")
     gaps = bool(missing_mask(whole.values).any()) or (isinstance(data, Ragged) and not np.diff(data.splits).all())
     if whole.rows > _SAMPLE_ROWS:
-        sample: Any = take_rows(data, np.sort(np.random.default_rng(0).choice(whole.rows, _SAMPLE_ROWS, replace=False)))
+        sample: Any = take_rows(data, _sampled_rows(whole.rows))
         # A sample can miss a rare second value.
         data = data if len(data.shape) == 1 and len(to_arrow(sample).unique()) < 2 else sample
     if whole.all_missing and not role:

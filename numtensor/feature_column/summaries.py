@@ -10,14 +10,14 @@ import pyarrow as pa
 from numtensor import kernels
 from numtensor.errors import DTypeError, ResourceExhaustedError
 from numtensor.kernels import bulk
-from numtensor.kernels.memory import contiguous
+from numtensor.kernels.memory import allocate, contiguous
 from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array
 from numtensor.tensor.strings import BINARY
 
 KEPT_QUANTILES = 1 << 13
-_COARSEST = 1 / 512
+_BINS, _COARSEST = 1 << 16, 1 / 1024
 KEPT_COUNTS = 1 << 20
 MOST_DISTINCT = 1 << 24
 
@@ -51,6 +51,8 @@ class Ranks(NamedTuple):
 
     @staticmethod
     def joined(parts: "list[Ranks]") -> "Ranks":
+        if len(parts) == 1:
+            return parts[0]
         values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
         return Ranks(values, np.bincount(places, np.concatenate([part.weights for part in parts]), len(values)))
 
@@ -67,7 +69,7 @@ class Ranks(NamedTuple):
 class Quantiles(NamedTuple):
     """A sketch of the finite values. Only parts of one level are thinned together, so each level adds one error.
 
-    With n batches, a rank is off by at most 1 / 512 + (1 + log2 n) / KEPT_QUANTILES: 0.5% for 2**23 batches.
+    With n batches, a rank is off by at most 1 / 1024 + (1 + log2 n) / KEPT_QUANTILES: 0.4% for 2**23 batches.
     """
 
     levels: dict[int, Ranks]
@@ -78,8 +80,8 @@ class Quantiles(NamedTuple):
         if flat.dtype.kind == "i" and flat.size and int(flat.max()) - (low := int(flat.min())) < KEPT_QUANTILES:
             counts = np.bincount(flat.astype(np.int64, copy=False) - low if low else flat)
             distinct, counts = np.flatnonzero(counts) + low, counts[counts > 0]
-        elif len(flat) >= 8 * KEPT_QUANTILES and (ranks := _by_sampled_edges(flat.astype(np.float64, copy=False))):
-            return Quantiles({0: ranks.thinned()})
+        elif len(flat) >= 8 * KEPT_QUANTILES:
+            return Quantiles({0: _by_bins(contiguous(flat.astype(np.float64, copy=False))).thinned()})
         else:
             distinct, counts = np.unique(flat, return_counts=True)
         finite = np.isfinite(distinct)
@@ -122,16 +124,23 @@ class Quantiles(NamedTuple):
         return tuple(sorted(map(float, found)))
 
 
-def _by_sampled_edges(values: Array) -> Ranks | None:
-    """Counting between sampled values is several times quicker than sorting. None if it would be too coarse."""
-    sample = values[np.random.default_rng(0).integers(0, len(values), 2 * KEPT_QUANTILES)]
-    edges, repeats = np.unique(sample[np.isfinite(sample)][:KEPT_QUANTILES], return_counts=True)
-    alone = edges[repeats > 1]
-    edges = np.union1d(edges, np.nextafter(alone, np.inf))
-    counts, least = np.zeros(len(edges) + 1, np.int64), np.full(len(edges) + 1, np.inf)
-    kernels.statistics.count_between(contiguous(values), edges, np.empty(256, np.int64), counts, least)
-    mixed = np.delete(counts, edges.searchsorted(alone, "right"))
-    return None if mixed.max() > counts.sum() * _COARSEST else Ranks(least[counts > 0], counts[counts > 0])
+def _by_bins(values: Array) -> Ranks:
+    """Counting is several times quicker than sorting, which is left for the values in bins that are too coarse."""
+    sample = np.abs(values[:: len(values) // KEPT_QUANTILES])
+    sizes = sample[(sample > 0) & (sample < np.inf)].view(np.int64)
+    low, high = (int(sizes.min()), int(sizes.max())) if len(sizes) else (0, 0)
+    shift = ((high - low) // (_BINS // 2 - 3)).bit_length()
+    bins, found = allocate(values.shape, np.dtype(np.uint16)), allocate((_BINS, 3), values.dtype)
+    counts, least, greatest = found.T
+    counts[:], least[:], greatest[:] = 0, np.inf, -np.inf
+    kernels.statistics.count_in_bins(values, values.view(np.int64), low, shift, bins, found.reshape(-1))
+    counts[0] = 0
+    coarse = (counts > counts.sum() * _COARSEST) & (least < greatest)
+    kept = np.flatnonzero((counts > 0) & ~coarse)
+    ranks = Ranks(least[kept], counts[kept])
+    if not coarse.any():
+        return ranks
+    return Ranks.joined([ranks, Ranks(*np.unique(values[bulk.take(coarse, bins)], return_counts=True))])
 
 
 def _runs_between(places: list[int], count: int) -> list[slice]:

@@ -19,6 +19,7 @@ SINGLE, COLUMN, ROW, FULL = "single", "column", "row", "full"
 
 _LEAST_WIDTH = 1024
 _ROW_COST = 16  # Of starting a row, in copied elements.
+_NARROW = 32  # Each width up to this has a loop of its own.
 _NUMPY_PIECE = 1 << 15
 _STREAMED_BYTES = 1 << 24
 
@@ -36,12 +37,14 @@ def run_chain(links: tuple[Link, ...], arrays: Sequence[NDArray[Any]], shape: tu
     out = allocate(shape, links[-1].dtype)
     width, operands = _laid_out([without_repeats(array, len(shape)) for array in arrays], shape)
     streaming = out.nbytes >= _STREAMED_BYTES and out.dtype != bool and not address_of(out) % 64
-    kernel = kernels.chains.kernel(tuple((array.dtype, reach) for array, reach in operands), links, streaming)
+    narrow = width if width <= _NARROW else 0
+    kernel = kernels.chains.kernel(tuple((array.dtype, reach) for array, reach in operands), links, streaming, narrow)
     flat = [
         a.reshape(-1).view(np.uint16 if a.dtype == np.float16 else a.dtype) for a in (out, *(a for a, _ in operands))
     ]
     nanoseconds = sum(array.nbytes for array in flat) / 40 + out.size * len(links) / 16
-    return None if any(threads.in_parts(lambda *part: kernel(*part, width, *flat), out.size, nanoseconds)) else out
+    refusals = threads.in_parts(lambda *part: kernel(*part, width, *flat), out.size // (narrow or 1), nanoseconds)
+    return None if any(refusals) else out
 
 
 def run_numpy(
@@ -88,7 +91,8 @@ def _laid_out(arrays: list[NDArray[Any]], shape: tuple[int, ...]) -> tuple[int, 
     def cost(axis: int) -> int:
         needed = [needs(array, axis) for array in arrays]
         copied = sum(math.prod(size) for array, (size, _) in zip(arrays, needed, strict=True) if size != array.shape)
-        return copied + _ROW_COST * math.prod(shape[:axis]) * any(reach == COLUMN for _, reach in needed)
+        row_cost = 1 if math.prod(shape[axis:]) <= _NARROW else _ROW_COST
+        return copied + row_cost * math.prod(shape[:axis]) * any(reach == COLUMN for _, reach in needed)
 
     axis = min(range(len(shape)), key=cost)
     width, needed = math.prod(shape[axis:]), [needs(array, axis) for array in arrays]

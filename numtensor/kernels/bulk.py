@@ -11,7 +11,7 @@ from numtensor.kernels import gpu as backend
 from numtensor.kernels import threads
 from numtensor.kernels.broadcasting import LARGE, Link, run_chain
 from numtensor.kernels.gpu.array import DeviceArray, on_host
-from numtensor.kernels.memory import allocate, contiguous
+from numtensor.kernels.memory import allocate, contiguous, step_dtype
 
 Array = Any  # NumPy's, or a `DeviceArray`.
 
@@ -28,7 +28,7 @@ UFUNCS = {
 _MANY_GATHERED = _MANY_SELECTED = 1 << 15
 _MANY_SCATTERED = 1 << 12  # NumPy's `ufunc.at` is slow on rows.
 _FOLDED_AT_ONCE = 1 << 19  # Fixed, so that a float sum does not depend on the number of threads.
-_MOST_LANES = 256
+_MOST_LANES = _MANY_ROWS = 256
 _LONG_RUN = 1 << 10
 _SHORT_AXIS = 64  # On longer ones, NumPy's vectorised search is quicker.
 
@@ -74,16 +74,24 @@ def select(condition: Array, values: Array, filler: Any) -> Array:
 
 
 def search(edges: Array, values: Array, side: Any) -> Array:
-    """`edges.searchsorted(values, side)` for a vector of edges."""
-    if values.size < LARGE or values.dtype == np.float16:
+    """`edges.searchsorted(values, side)` for a vector of edges, or row by row."""
+    rows = math.prod(edges.shape[:-1])
+    if edges.ndim == 1 and (values.size < LARGE or values.dtype == np.float16):
         return np.asarray(edges.searchsorted(values, side))
-    out, edges = allocate(values.shape, np.dtype(np.int64)), contiguous(edges)
-    wanted, flat = contiguous(values).reshape(-1), out.reshape(-1)
+    out = allocate(values.shape, np.dtype(np.int64))
+    if rows < _MANY_ROWS and edges.ndim > 1:
+        for row in np.ndindex(edges.shape[:-1]):
+            out[row] = search(edges[row], values[row], side)
+        return out
+    tasks = out.size if edges.ndim == 1 else rows
+    bounds, wanted = (contiguous(a.astype(step_dtype(a.dtype), copy=False)) for a in (edges, values))
+    bounds, wanted, found = bounds.reshape(rows, -1), wanted.reshape(tasks, -1), out.reshape(tasks, -1)
 
     def fill(start: int, stop: int) -> None:
-        kernels.statistics.search(edges, wanted[start:stop], side == "right", flat[start:stop])
+        own, part = bounds if edges.ndim == 1 else bounds[start:stop], slice(start, stop)
+        kernels.statistics.search(own.ravel(), wanted[part].ravel(), len(own), side == "right", found[part].ravel())
 
-    threads.in_parts(fill, len(flat), 4 * len(flat))
+    threads.in_parts(fill, tasks, 4 * out.size + 10 * rows)
     return out
 
 
@@ -194,7 +202,13 @@ def accumulate(rule: str, values: Array, axis: int) -> Array:
     """The running totals along an axis."""
     if type(values) is DeviceArray:
         return backend.folding.accumulate(rule, values, axis)
-    return UFUNCS[rule].accumulate(values, axis, values.dtype, allocate(values.shape, values.dtype))
+    out = allocate(values.shape, values.dtype)
+    if values.size < LARGE or axis != values.ndim - 1 or values.dtype.char in "e?":
+        return UFUNCS[rule].accumulate(values, axis, values.dtype, out)
+    kernel, count = kernels.folding.using(kernels.folding.accumulate_runs, rule), values.shape[-1]
+    runs, totals = contiguous(values).reshape(-1, count), out.reshape(-1, count)
+    threads.in_parts(lambda a, b: kernel(runs[a:b].ravel(), count, totals[a:b].ravel()), len(runs), values.size)
+    return out
 
 
 def fold_runs(rule: str, values: Array, splits: Array, identity: Array) -> Array:

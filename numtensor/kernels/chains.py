@@ -42,6 +42,18 @@ def chain(start, stop, width, out, {parameters}):
     return refused
 """
 
+# A short row would be all overhead, unless the compiler knows its width. `start` and `stop` count rows.
+_NARROW_LOOP = """
+def chain(start_row, stop_row, width, out, {parameters}):
+    refused, first = False, 0
+    {single}
+    for row in range(start_row, stop_row):
+        start = row * {width}
+        {column}
+        for i in range({width}):
+            {body}
+    return refused
+"""
 
 # A result too large for the cache is staged in small pieces, which are stored past it.
 _STREAMING_LOOP = """
@@ -99,18 +111,22 @@ def statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str
 
 @functools.cache
 def kernel(
-    inputs: tuple[tuple[np.dtype[Any], str], ...], links: tuple[Link, ...], streaming: bool
+    inputs: tuple[tuple[np.dtype[Any], str], ...], links: tuple[Link, ...], streaming: bool, narrow: int
 ) -> Callable[..., bool]:
-    """The loop for inputs of these dtypes and reaches. It returns whether an op refused a value."""
+    """The loop for inputs of these dtypes and reaches. It returns whether an op refused a value.
+
+    `narrow` is the width of short rows, or 0.
+    """
     loads: dict[str, list[str]] = {reach: [] for reach in _PLACES}
     for index, (dtype, reach) in enumerate(inputs):
         load = f"a{index}[{_PLACES[reach]}]"
         loads[reach].append(f"v{index} = " + (f"from_half({load})" if dtype == np.float16 else load))
     dtypes = [dtype for dtype, _ in inputs]
     # Ordinary stores overlap with long arithmetic, which staging would prevent.
-    streaming &= not any(f"{link.name}_float32" in transcendentals.RULES for link in links)
+    streaming &= not narrow and not any(f"{link.name}_float32" in transcendentals.RULES for link in links)
     target = "staged[place + i]" if streaming else f"out[{_PLACES[FULL]}]"
-    source = (_STREAMING_LOOP if streaming else _LOOP).format(
+    source = (_NARROW_LOOP if narrow else _STREAMING_LOOP if streaming else _LOOP).format(
+        width=narrow,
         parameters=", ".join(f"a{index}" for index in range(len(inputs))),
         single="; ".join(loads[SINGLE]),
         column="; ".join(loads[COLUMN]),

@@ -59,6 +59,14 @@ def add_runs(values: Inputs, count: int, out: Outputs) -> None:
 
 
 @Kernel
+def accumulate_runs(values: Inputs, count: int, out: Outputs) -> None:
+    for first in range(0, len(out), count):
+        out[first] = values[first]
+        for i in range(first + 1, first + count):
+            out[uint64(i)] = combine(out[uint64(i - 1)], values[uint64(i)])
+
+
+@Kernel
 def fold_into(values: Inputs, rows: Inputs, width: int, out: Outputs) -> None:
     """Fold row `i` of `values` into row `rows[i]` of `out`, which must exist. A negative row is skipped."""
     for i in range(len(rows)):

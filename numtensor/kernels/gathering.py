@@ -5,7 +5,7 @@ from typing import Any
 from numpy import int64, uint64
 
 from numtensor.kernels.compiling import Inputs, Kernel, Outputs, scalar
-from numtensor.kernels.intrinsics import prefetch
+from numtensor.kernels.intrinsics import load32, load64, prefetch, text_at
 from numtensor.kernels.scalars import product
 
 _LOOKAHEAD = 16
@@ -115,3 +115,58 @@ def take_fields(
                 _take_field(twos, stride >> 1, offset >> 1, rows, out_twos, target >> 1, first, end)
             else:
                 _take_field(ones, stride, offset, rows, out_ones, target, first, end)
+
+
+@Kernel
+def put_fields(
+    stride: int,
+    sizes: Inputs,
+    offsets: Inputs,
+    addresses: Inputs,
+    steps: Inputs,
+    ones: Outputs,
+    twos: Outputs,
+    fours: Outputs,
+    eights: Outputs,
+    start: int,
+    stop: int,
+) -> None:
+    """Fill the fields of records from vectors at `addresses`, whose values are `steps` bytes apart."""
+    for first in range(start, stop, _TILE):
+        for field in range(len(sizes)):
+            source, step, size, offset = text_at(addresses[field]), steps[field], sizes[field], offsets[field]
+            for row in range(first + _TILE, first + 2 * _TILE, 8):
+                prefetch(source, row * step)
+            for row in range(first, min(first + _TILE, stop)):
+                at, place = row * step, uint64(row * stride + offset)
+                if size == 8:
+                    eights[place >> uint64(3)] = load64(source, at)
+                elif size == 4:
+                    fours[place >> uint64(2)] = load32(source, at)
+                elif size == 2:
+                    twos[place >> uint64(1)] = source[at] | source[at + 1] << 8
+                else:
+                    ones[place] = source[at]
+
+
+@Kernel
+def flatten(coordinates: Inputs, shape: Inputs, out: Outputs) -> bool:
+    """The row-major position of each row of coordinates, or False if one is outside the shape."""
+    outside = False
+    for i in range(len(out)):
+        position = 0
+        for axis in range(len(shape)):
+            place = coordinates[uint64(i * len(shape) + axis)]
+            position = position * shape[axis] + place
+            outside |= bool(uint64(place) >= uint64(shape[axis]))
+        out[i] = position
+    return not outside
+
+
+@Kernel
+def unflatten(positions: Inputs, shape: Inputs, out: Outputs) -> None:
+    for i in range(len(positions)):
+        rest = uint64(positions[i])
+        for axis in range(len(shape) - 1, 0, -1):
+            out[uint64(i * len(shape) + axis)], rest = rest % uint64(shape[axis]), rest // uint64(shape[axis])
+        out[uint64(i * len(shape))] = rest

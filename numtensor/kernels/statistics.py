@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy import float64, uint64
+from numpy import float64, int64, uint64
 
-from numtensor.kernels.compiling import Doubles, Inputs, Int64s, Kernel, Outputs, scalar
+from numtensor.kernels.compiling import Doubles, Inputs, Int32s, Int64s, Kernel, Outputs, scalar
 from numtensor.kernels.folding import plus
 
 _IN_STEP = 256  # Searching for this many values at once hides the wait for each edge.
@@ -33,27 +33,36 @@ def moments(values: Inputs, rows: int, counts: Doubles, means: Doubles, squares:
 
 
 @scalar
-def _search(edges: Any, values: Any, start: int, size: int, right: int, cells: Any, first: int) -> None:
-    for i in range(size):
-        cells[uint64(first + i)] = 0
+def _search(edges: Any, values: Any, start: int, stop: int, right: int, out: Any) -> None:
+    for i in range(start, stop):
+        out[uint64(i)] = 0
     span = len(edges)
     while span:
         half = (span + 1) >> 1
-        for i in range(size):
-            edge, value = edges[uint64(cells[uint64(first + i)] + half - 1)], values[uint64(start + i)]
-            cells[uint64(first + i)] += half * (edge <= value if right else edge < value)
+        for i in range(start, stop):
+            edge, value = edges[uint64(out[uint64(i)] + half - 1)], values[uint64(i)]
+            out[uint64(i)] += half * (edge <= value if right else edge < value)
         span -= half
 
 
 @Kernel
-def search(edges: Inputs, values: Inputs, right: int, out: Int64s) -> None:
+def search(edges: Inputs, values: Inputs, rows: int, right: int, out: Int64s) -> None:
+    """Each of the `rows` rows of values has a row of edges."""
+    width, count = len(edges) // rows, len(values) // rows
+    for row in range(rows):
+        own = slice(row * count, (row + 1) * count)
+        _search_row(edges[row * width : (row + 1) * width], values[own], right, out[own])
+
+
+@scalar
+def _search_row(edges: Any, values: Any, right: int, out: Any) -> None:
     """NaN sorts last, as in NumPy."""
     of_nan = len(edges)
     while of_nan and not right and edges[of_nan - 1] != edges[of_nan - 1]:
         of_nan -= 1
     for start in range(0, len(values), _IN_STEP):
         stop = min(start + _IN_STEP, len(values))
-        _search(edges, values, start, stop - start, right, out, start)
+        _search(edges, values, start, stop, right, out)
         for i in range(start, stop):
             out[uint64(i)] = out[uint64(i)] if values[uint64(i)] == values[uint64(i)] else of_nan
 
@@ -69,13 +78,30 @@ def first_positions(numbers: Inputs, out: Int64s) -> int:
 
 
 @Kernel
-def count_between(values: Inputs, edges: Inputs, cells: Outputs, counts: Outputs, least: Outputs) -> None:
-    """For each range that the sorted `edges` make, how many finite values are in it, and the least of them."""
-    for start in range(0, len(values), len(cells)):
-        size = min(len(cells), len(values) - start)
-        _search(edges, values, start, size, 1, cells, 0)
-        for i in range(size):
-            cell, value = uint64(cells[i]), values[uint64(start + i)]
-            finite = abs(value) < np.inf
-            counts[cell] += finite
-            least[cell] = min(least[cell], value if finite else np.inf)
+def number_small_integers(values: Inputs, low: int, known: Int32s, numbers: Int64s, firsts: Int64s) -> int:
+    """Number values in the order in which they appear. `known` starts as -1 for each from `low` on."""
+    count = 0
+    for i in range(len(values)):
+        place = uint64(int64(values[i]) - low)
+        is_new = known[place] < 0
+        numbers[i] = known[place] = known[place] + is_new * (count + 1)
+        firsts[uint64(count)] = i
+        count += is_new
+    return count
+
+
+@Kernel
+def count_in_bins(values: Inputs, bits: Inputs, low: int, shift: int, bins: Outputs, found: Doubles) -> None:
+    """Give each float64 a bin, in the order of the values, and update that bin's count, least and greatest in `found`.
+
+    The bits of a magnitude grow with it, so from `low` on they are cut into steps. Zero has the middle bin to itself.
+    Bin 0 takes what is not finite.
+    """
+    middle = len(found) // 6
+    for i in range(len(values)):
+        magnitude = bits[i] & (2**63 - 1)
+        step = (min(max((magnitude - low) >> shift, -1), middle - 3) + 2) * (magnitude != 0)
+        bins[i] = (middle - step if bits[i] < 0 else middle + step) * (abs(values[i]) < np.inf)
+    for i in range(len(values)):
+        at, value = 3 * int64(bins[i]), values[i]
+        found[at], found[at + 1], found[at + 2] = found[at] + 1, min(found[at + 1], value), max(found[at + 2], value)

@@ -4,6 +4,7 @@ from numpy import uint64
 
 from numtensor.kernels.compiling import Inputs, Int64s, Kernel, Outputs, UInt64, scalar
 from numtensor.kernels.fingerprint import fingerprint
+from numtensor.kernels.framing import copy_text
 from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, count_flagged, load64, prefetch
 from numtensor.kernels.rules import DECIMAL_BYTES, hash_bucket
 
@@ -42,6 +43,22 @@ def _last_bytes(data: Inputs, start: int) -> UInt64:
     for at in range(start, len(data)):
         word |= uint64(data[at]) << uint64(8 * (at - start))
     return word
+
+
+@Kernel
+def measure_taken(offsets: Inputs, codes: Inputs, ends: Int64s) -> None:
+    """The offsets of the words that `codes` select. Code -1 selects an empty one."""
+    size = ends[0] = 0
+    for i in range(len(codes)):
+        code = codes[i]
+        size = ends[uint64(i + 1)] = size + offsets[code + 1] - offsets[max(code, 0)]
+
+
+@Kernel
+def copy_taken(data: Inputs, offsets: Inputs, codes: Inputs, ends: Int64s, out: Outputs) -> None:
+    for i in range(len(codes)):
+        size = ends[uint64(i)]
+        copy_text(out, size, data, offsets[max(codes[i], 0)], ends[uint64(i + 1)] - size)
 
 
 @Kernel

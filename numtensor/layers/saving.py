@@ -48,7 +48,7 @@ class _Writer:
             case Late():
                 return {"$slot": value.slot}
             case list() | tuple():
-                return list(map(self.plain, value))
+                return list(value if set(map(type, value)) <= {str, int} else map(self.plain, value))
             case dict():
                 return {"$dict": [[key, self.plain(item)] for key, item in value.items()]}
             case bytes():

@@ -10,6 +10,7 @@ from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.ops.arguments import borrowed, of_one_dtype
 from numtensor.ops.elementwise import FLOATS, NUMBERS, SIGNED, Elementwise, Large, binary, unary
+from numtensor.ops.fusing import fused
 from numtensor.ops.string_pairs import joined_pairwise
 from numtensor.tensor.operators import operator
 from numtensor.tensor.storage import Array
@@ -227,6 +228,7 @@ def reciprocal(x: Any, name: str | None = None) -> Any:
     return divide(1, borrowed(x))
 
 
+@fused
 def squared_difference(x: Any, y: Any, name: str | None = None) -> Any:
     """Elementwise `(x - y) ** 2`."""
     return square(subtract(x, y))
@@ -248,4 +250,9 @@ def add_n(inputs: Sequence[Any], name: str | None = None) -> Any:
     tensors = of_one_dtype(list(inputs))
     if not all(tensor.shape.is_compatible_with(tensors[0].shape) for tensor in tensors):
         raise InvalidArgumentError(f"add_n needs equal shapes; got {', '.join(str(t.shape) for t in tensors)}.")
+    return _added(*tensors)
+
+
+@fused
+def _added(*tensors: Any) -> Any:
     return functools.reduce(add, tensors)

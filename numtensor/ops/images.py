@@ -8,6 +8,7 @@ import numpy as np
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.ops.arguments import known, operand, size_argument, sizes_argument
+from numtensor.ops.fusing import fused
 from numtensor.ops.shapes import sizes
 from numtensor.tensor import dtypes
 from numtensor.tensor.placement import follows_inputs
@@ -48,8 +49,12 @@ def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False, name: st
     x, dtype = operand(image), dtypes.as_dtype(dtype)
     if not (x.dtype.is_numeric and dtype.is_numeric):
         raise DTypeError(f"convert_image_dtype converts numbers; got {x.dtype.name} and {dtype.name}.")
-    if x.dtype is dtype or (x.dtype.is_floating and dtype.is_floating):
-        return ops.cast(x, dtype)
+    same_scale = x.dtype is dtype or (x.dtype.is_floating and dtype.is_floating)
+    return ops.cast(x, dtype) if same_scale else _rescaled(x, dtype)
+
+
+@fused
+def _rescaled(x: Tensor, dtype: dtypes.DType) -> Tensor:
     if dtype.is_floating:
         wide = dtypes.float32 if dtype is dtypes.float16 else dtype
         return ops.cast(ops.cast(x, wide) * (1 / x.dtype.max), dtype)
@@ -157,8 +162,12 @@ def random_crop(value: Any, size: Any, seed: Any = None, name: str | None = None
 def rgb_to_grayscale(images: Any, name: str | None = None) -> Tensor:
     """The luminance, as one channel of the same dtype."""
     x = operand(images)
-    colours = convert_image_dtype(ops.ensure_shape(x, [*[None] * (x.ndim - 1), 3]), dtypes.float32)
-    red, green, blue = (colours[..., n : n + 1] * _LUMINANCE[n] for n in range(3))
+    return _luminance(ops.ensure_shape(x, [*[None] * (x.ndim - 1), 3]))
+
+
+@fused
+def _luminance(x: Tensor) -> Tensor:
+    red, green, blue = (convert_image_dtype(x[..., n : n + 1], dtypes.float32) * _LUMINANCE[n] for n in range(3))
     return convert_image_dtype(red + green + blue, x.dtype)
 
 
@@ -170,6 +179,13 @@ def grayscale_to_rgb(images: Any, name: str | None = None) -> Tensor:
 
 def per_image_standardization(image: Any) -> Tensor:
     """Each image as float32 with mean 0 and, unless it is nearly uniform, deviation 1."""
-    x, axes = ops.cast(checked_images(image), dtypes.float32), [-3, -2, -1]
-    least = ops.rsqrt(ops.cast(math.prod(sizes(x)[-3:]), dtypes.float32))
-    return (x - ops.reduce_mean(x, axes, True)) / ops.maximum(ops.reduce_std(x, axes, True), least)
+    return _standardized(checked_images(image))
+
+
+@fused
+def _standardized(x: Tensor) -> Tensor:
+    """Each use has a cast of its own, which is quicker to repeat in a fused pass than to store."""
+    axes, least = [-3, -2, -1], ops.rsqrt(ops.cast(math.prod(sizes(x)[-3:]), dtypes.float32))
+    mean = ops.reduce_mean(ops.cast(x, dtypes.float32), axes, True)
+    deviation = ops.sqrt(ops.reduce_mean(ops.square(ops.cast(x, dtypes.float32) - mean), axes, True))
+    return (ops.cast(x, dtypes.float32) - mean) / ops.maximum(deviation, least)

@@ -9,6 +9,7 @@ import numpy as np
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk
+from numtensor.kernels.coordinates import flattened as flattened_coordinates
 from numtensor.kernels.gpu.array import on_host
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
@@ -214,11 +215,11 @@ def gather(
 
 def _flat_positions(coordinates: Dense, shape: Shape) -> Array:
     places = to_array(coordinates).astype(np.int64, copy=False)
-    if (outside := (places < 0) | (places >= np.array(shape, np.int64))).any():
-        first = on_host(places)[on_host(outside).any(axis=-1)][0]
+    if (positions := flattened_coordinates(places, shape)) is None:
+        places = on_host(places)
+        first = places[((places < 0) | (places >= shape)).any(axis=-1)][0]
         raise InvalidArgumentError(f"Index {first.tolist()} is outside the shape {shape}.")
-    steps = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
-    return bulk.fold("add", places * steps, (places.ndim - 1,), np.zeros((), np.int64))
+    return positions
 
 
 _FLAT_POSITIONS = Op(

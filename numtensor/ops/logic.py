@@ -7,6 +7,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels import coordinates
 from numtensor.kernels.gpu.array import as_array
 from numtensor.ops.arguments import borrowed, of_one_dtype, operand
 from numtensor.ops.elementwise import ANYTHING, BITS, BOOL, FLOATS, NUMBERS, Elementwise, binary, unary
@@ -117,7 +118,7 @@ _SELECT = _Select(
     lambda g, z, condition, x, y: where(condition, g, 0),
     lambda g, z, condition, x, y: where(condition, 0, g),
 )
-_NONZERO = Op("nonzero", lambda x: np.argwhere(to_array(x)), lambda x: Abstract((None, len(x.shape)), np.int64))
+_NONZERO = Op("nonzero", lambda x: coordinates.nonzero(to_array(x)), lambda x: Abstract((None, len(x.shape)), np.int64))
 
 
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Any:

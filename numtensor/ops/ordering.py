@@ -155,13 +155,8 @@ def _infer_search(edges: Any, values: Any, side: str) -> Abstract:
 
 
 def _search(edges: Dense, values: Dense, side: Any) -> Array:
-    shape, bounds, wanted = _infer_search(edges, values, side).shape, to_array(edges), to_array(values)
-    if bounds.ndim == 1:
-        return bulk.search(bounds, wanted, side)
-    out = allocate(shape, INT64)
-    for row in np.ndindex(bounds.shape[:-1]):
-        out[row] = bounds[row].searchsorted(wanted[row], side)
-    return out
+    _infer_search(edges, values, side)
+    return bulk.search(to_array(edges), to_array(values), side)
 
 
 def _batch_search(edges: Dense, values: Dense, side: str) -> Any:

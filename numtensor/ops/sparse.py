@@ -8,7 +8,9 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels import coordinates
 from numtensor.kernels.gpu.array import on_device, on_host
+from numtensor.kernels.memory import copy_of
 from numtensor.ops.arguments import Shape, axes_argument, axis_argument, known, operand, sizes_argument
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
@@ -35,7 +37,8 @@ __all__ = [
 ]
 
 
-def _assemble(indices: Dense, values: Dense, shape: Shape) -> Sparse:
+def _assemble(indices: Dense, values: Dense, shape: Shape, trusted: bool = False) -> Sparse:
+    """`trusted` indices are within the shape, and no user can write to them."""
     places = on_host(to_array(indices))
     if len(values.shape) != 1 or (places.shape != (*values.shape, len(shape)) and (places.size or values.shape[0])):
         raise InvalidArgumentError(
@@ -43,25 +46,28 @@ def _assemble(indices: Dense, values: Dense, shape: Shape) -> Sparse:
             f"got shapes {places.shape} and {values.shape}, and {list(shape)}."
         )
     places = places.reshape(*values.shape, len(shape))
-    if (outside := ((places < 0) | (places >= shape)).any(axis=1)).any():
+    if trusted:
+        return Sparse(places, values, shape)
+    if coordinates.flattened(places := copy_of(places), shape) is None:  # Kernels trust the copy.
+        outside = ((places < 0) | (places >= shape)).any(axis=1)
         raise InvalidArgumentError(
             f"Each value needs an index within dense_shape {list(shape)}; got {places[outside][:1].tolist()}."
         )
-    return Sparse(places.copy(), values, shape)  # Kernels trust the indices, so nothing else may reach them.
+    return Sparse(places, values, shape)
 
 
 _ASSEMBLE = Op(
     "sparse_tensor",
     _assemble,
-    lambda indices, values, shape: Abstract(known(shape), values.dtype, sparse=True),
+    lambda indices, values, shape, trusted=False: Abstract(known(shape), values.dtype, sparse=True),
     gradient=lambda index, g, *_, **__: g if index else None,
 )
 
 
 @operator
-def sparse_tensor(indices: Any, values: Any, dense_shape: Any) -> SparseTensor:
+def sparse_tensor(indices: Any, values: Any, dense_shape: Any, trusted: bool = False) -> SparseTensor:
     shape = sizes_argument("dense_shape", dense_shape)
-    return apply(_ASSEMBLE, operand(indices, dtypes.int64), operand(values), shape=shape)
+    return apply(_ASSEMBLE, operand(indices, dtypes.int64), operand(values), shape=shape, trusted=trusted)
 
 
 def _part(x: Sparse, part: str) -> Any:
@@ -112,21 +118,24 @@ def to_dense(
     sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None
 ) -> Tensor:
     """The entries, with `default_value` or zero elsewhere. With `validate_indices`, a repeated index is an error."""
-    shape, indices = _sizes(sp_input), sp_input.indices
+    shape, values = _sizes(sp_input), sp_input.values
+    count = ops.size(values, dtypes.int64)
+    numbers = ops.range(1, count + 1, dtype=dtypes.int64)
+    sources = ops.maximum(ops.unsorted_segment_max(numbers, _positions(sp_input), math.prod(shape)), 0)
     if validate_indices:
-        repeats = ops.reduce_any((places := ops.sort(_positions(sp_input)))[1:] == places[:-1])
+        repeats = ops.count_nonzero(sources) < count
         if open_graph() is None:
-            _distinct(indices, repeats)
+            _distinct(sources, repeats)
         else:  # A graph has no conditions.
-            (indices,) = ops.py_function(_distinct, [indices, repeats], [TensorSpec.from_tensor(indices)])
-    filler = ops.zeros((), sp_input.dtype) if default_value is None else operand(default_value, sp_input.dtype)
-    return ops.tensor_scatter_nd_update(ops.fill(shape, filler), indices, sp_input.values)
+            (sources,) = ops.py_function(_distinct, [sources, repeats], [TensorSpec.from_tensor(sources)])
+    filler = ops.zeros((), values.dtype) if default_value is None else operand(default_value, values.dtype)
+    return ops.reshape(ops.gather(ops.concat([ops.reshape(filler, [1]), values], 0), sources), shape)
 
 
-def _distinct(indices: Tensor, repeats: Tensor) -> Tensor:
+def _distinct(sources: Tensor, repeats: Tensor) -> Tensor:
     if repeats:
         raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
-    return indices
+    return sources
 
 
 @follows_inputs
@@ -134,24 +143,30 @@ def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
     """The values that are not zero, false or the empty string."""
     x = operand(tensor)
     indices = ops.where(ops.where(ops.is_missing(x), True, x != ops.zeros((), x.dtype)))
-    return SparseTensor(indices, ops.gather_nd(x, indices), ops.shapes.sizes(x))
+    return sparse_tensor(indices, ops.gather_nd(x, indices), ops.shapes.sizes(x), trusted=True)
 
 
 def _picked(x: SparseTensor, entries: Tensor) -> SparseTensor:
-    return SparseTensor(ops.gather(x.indices, entries), ops.gather(x.values, entries), _sizes(x))
+    return sparse_tensor(ops.gather(x.indices, entries), ops.gather(x.values, entries), _sizes(x), trusted=True)
+
+
+_ORDER = Op(
+    "row_major_order",
+    lambda x: on_device(coordinates.row_major_order(x.indices, x.shape), gpu_of(x)),
+    lambda x: Abstract((None,), np.int64),
+)
 
 
 def reorder(sp_input: SparseTensor, name: str | None = None) -> SparseTensor:
     """The same entries in row-major order."""
-    for axis in reversed(range(len(_sizes(sp_input)))):  # One flat position might not fit in 64 bits.
-        sp_input = _picked(sp_input, ops.argsort(sp_input.indices[:, axis]))
-    return sp_input
+    _sizes(sp_input)
+    return _picked(sp_input, apply(_ORDER, sp_input))
 
 
 @follows_inputs
 def retain(sp_input: SparseTensor, to_retain: Any) -> SparseTensor:
     """Only the entries for which `to_retain` is true."""
-    return _picked(sp_input, ops.boolean_mask(ops.range(ops.size(sp_input.values)), to_retain))
+    return _picked(sp_input, ops.boolean_mask(ops.range(ops.size(sp_input.values, dtypes.int64)), to_retain))
 
 
 def map_values(op: Callable[..., Any], sp_input: SparseTensor, *args: Any, **kwargs: Any) -> SparseTensor:
@@ -163,9 +178,9 @@ def reshape(sp_input: SparseTensor, shape: Any, name: str | None = None) -> Spar
     """The same entries in another shape, of which one size may be -1."""
     new = ops.shapes.resolved(tuple(map(int, _sizes(sp_input))), tuple(map(int, shape)))
     strides = operand([math.prod(new[axis + 1 :]) for axis in range(len(new))], dtypes.int64)
-    return SparseTensor(
-        _positions(sp_input)[:, None] // strides % operand(list(new), dtypes.int64), sp_input.values, new
-    )
+    indices = _positions(sp_input)[:, None]
+    indices = indices if len(new) == 1 else indices // strides % operand(list(new), dtypes.int64)
+    return SparseTensor(indices, sp_input.values, new)
 
 
 def transpose(sp_input: SparseTensor, perm: Any = None, name: str | None = None) -> SparseTensor:

@@ -7,6 +7,7 @@ from numtensor import ops
 from numtensor.errors import InvalidArgumentError
 from numtensor.ops.arguments import borrowed, operand
 from numtensor.ops.arithmetic import quotient_dtype
+from numtensor.ops.fusing import fused
 from numtensor.tensor.tensor import Tensor
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
 ]
 
 
+@fused
 def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
     """The mean squared distance from the mean, along `axis`."""
     x = borrowed(input_tensor)
@@ -82,6 +84,7 @@ def norm(
     return ops.reduce_sum(abs(x) ** ord, axis, keep) ** (1 / ord)
 
 
+@fused
 def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | None = None) -> Tensor:
     """Scale to length 1 along `axis`. `epsilon` is the least squared length that is divided by."""
     tensor = operand(x)

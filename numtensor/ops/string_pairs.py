@@ -28,7 +28,7 @@ from numtensor.tensor.storage import (
     Dense,
     reshaped,
 )
-from numtensor.tensor.strings import BINARY, Strings, Words, bytes_of
+from numtensor.tensor.strings import BINARY, Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["join", "reduce_join"]
@@ -101,9 +101,11 @@ def join(inputs: Sequence[Any], separator: Any = "", name: str | None = None) ->
 
 def _join_last(x: Strings, separator: bytes, splits: Array | None = None) -> Strings:
     shape = x.shape[:-1] if splits is None else (len(splits) - 1,)
-    rows = pa.LargeListArray.from_arrays(
-        np.arange(math.prod(shape) + 1) * x.shape[-1] if splits is None else splits, x.to_arrow()
-    )
+    splits, words = np.arange(math.prod(shape) + 1) * x.shape[-1] if splits is None else splits, x.to_arrow()
+    if not separator and not words.null_count:  # The bytes are side by side already.
+        data, offsets = bytes_of(words)
+        return Strings(Words(text_from(data, offsets[splits])), None, shape)
+    rows = pa.LargeListArray.from_arrays(splits, words)
     return Strings(Words(arrow("binary_join", rows, pa.scalar(separator, BINARY))), None, shape)
 
 

@@ -127,10 +127,11 @@ def _encode(x: Dense, errors: str) -> Strings:
     bad = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points < 0xE000))
     if errors == "strict" and bad.any():
         raise InvalidArgumentError(f"{points[bad][0]} is not a Unicode character.")
-    points = np.where(bad, 0xFFFD, points).astype("<i4")
-    kept = ~bad if errors == "ignore" else np.ones_like(bad)
-    data = np.frombuffer(points[kept].tobytes().decode("utf-32-le").encode(), np.uint8)
-    return Strings(Words(text_from(data, character_starts(data)[splits_of(kept)])), None, x.shape)
+    text = (np.where(bad, 0xFFFD, points) if (any_bad := bad.any()) else points).astype("<i4", copy=False)
+    skips = any_bad and errors == "ignore"
+    data = np.frombuffer((text[~bad] if skips else text).tobytes().decode("utf-32-le").encode(), np.uint8)
+    starts = character_starts(data)
+    return Strings(Words(text_from(data, starts[splits_of(~bad)] if skips else starts)), None, x.shape)
 
 
 _ENCODE = Op(

@@ -21,6 +21,14 @@ def numbered(array: pa.Array) -> tuple[NDArray[Any], pa.Array]:
     if len(array) < _MANY or array.type == pa.bool_():
         encoded = array.dictionary_encode()
         return (encoded.indices.fill_null(-1) if array.null_count else encoded.indices).to_numpy(), encoded.dictionary
+    if pa.types.is_integer(array.type) and not array.null_count:
+        values = array.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        if high - low < min(2 * len(values), 2**30) and high < 2**63:  # A table with a place for each needs no hash.
+            known, numbers = np.full(high - low + 1, -1, np.int32), allocate(values.shape, INT64)
+            firsts = allocate((len(known) + 1,), INT64)
+            count = kernels.statistics.number_small_integers(values, low, known, numbers, firsts)
+            return numbers, array.take(firsts[:count])
     # All threads can look up what the first values have shown. Only the values that are new to those take one.
     head = array[: max(_LEAST_HEAD, len(array) // 32)]
     numbers = _found(head, table := empty_table(len(head)), learn=True)

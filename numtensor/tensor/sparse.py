@@ -41,7 +41,7 @@ class SparseTensor(Stored):
 
     def with_values(self, new_values: Any) -> "SparseTensor":
         """Other entries at the same positions."""
-        return SparseTensor(self.indices, new_values, self.dense_shape)
+        return registered("sparse_tensor")(self.indices, new_values, self.dense_shape, trusted=True)
 
     def __mul__(self, factor: Any) -> "SparseTensor":
         return self.with_values(self.values * registered("at_entries")(self, factor))

@@ -189,12 +189,15 @@ def concatenated(parts: Sequence[Any], axis: int = 0) -> Any:
 
 
 def _joined(arrays: list[Array], axis: int) -> Array:
-    if sum(array.size for array in arrays) < LARGE * len(arrays) // 8 or DeviceArray in set(map(type, arrays)):
+    size = sum([array.size for array in arrays])
+    if size < LARGE // 4 or DeviceArray in set(map(type, arrays)):
         return np.concatenate(arrays, axis)
     ends = splits_of([array.shape[axis] for array in arrays])
     shape = list(arrays[0].shape)
     shape[axis] = int(ends[-1])
     out = allocate(tuple(shape), np.result_type(*{array.dtype for array in arrays}))
+    if size < LARGE * len(arrays) // 8:
+        return np.concatenate(arrays, axis, out=out)
     for array, target in zip(arrays, np.split(out, ends[1:-1], axis), strict=True):
         copy_into(target, array)
     return out

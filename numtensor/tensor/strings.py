@@ -10,11 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from numtensor import kernels
+from numtensor.kernels.memory import INT64, allocate, contiguous
 from numtensor.tensor.numbering import numbered
 
 TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
-_SAMPLE_SIZE = 1 << 16
+_SAMPLE_SIZE = _MANY_TAKEN = 1 << 16
+_SPARE_BYTES = 32  # Kernels move whole vectors.
 BINARY, TEXT = pa.large_binary(), pa.large_string()
 
 
@@ -80,7 +83,13 @@ class Strings:
         if self.codes is None:
             return self.words.binary
         codes = np.asarray(self.codes).reshape(-1)
-        return self.words.binary.take(pa.array(codes, mask=codes < 0))
+        if len(codes) < max(_MANY_TAKEN, len(self.words.array)) or self.words.array.null_count:
+            return self.words.binary.take(pa.array(codes, mask=codes < 0))
+        (data, offsets), codes, ends = self.words.buffers, contiguous(codes), allocate((len(codes) + 1,), INT64)
+        kernels.text.measure_taken(offsets, codes, ends)
+        out = allocate((int(ends[-1]) + _SPARE_BYTES,), data.dtype)
+        kernels.text.copy_taken(data, offsets, codes, ends, out)
+        return text_from(out[: ends[-1]], ends, codes >= 0 if codes.min() < 0 else None)
 
     def to_objects(self) -> NDArray[Any]:
         """A new array of `bytes`, with `None` for missing."""

@@ -17,6 +17,7 @@ from numtensor.ops.arguments import borrowed
 from numtensor.tensor.frames import column_names
 from numtensor.tensor.indexed_slices import IndexedSlices
 from numtensor.tensor.nest import Structure, flatten
+from numtensor.tensor.operators import operator
 from numtensor.tensor.placement import following
 from numtensor.tensor.ragged import RaggedTensor, wrap
 from numtensor.tensor.recording import current, open_graph, recorders
@@ -152,6 +153,7 @@ def _eager_result(value: Any) -> Any:
     return as_result(value) if isinstance(value, (*_PLAIN, float, np.ndarray, np.generic, Variable)) else value
 
 
+@operator
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,

@@ -9,7 +9,7 @@ from tests.op_table import CASES, weighted_gradients
 from tests.test_ops import assert_equal, inputs_for, tensors
 
 HOST_ONLY = set(
-    """argsort join reduce_join searchsorted ragged_sparse sort split_and_join
+    """argsort join reduce_join searchsorted sort split_and_join
     split_text substr text_operators to_text_and_back top_k unique upper""".split()
 )
 ON_GPU = {name: case for name, case in CASES.items() if name not in HOST_ONLY}

@@ -8,7 +8,7 @@ from tests.conformance import test_recordings as recordings
 
 FILES = ("features", "tensors", "tensors_more")
 NEED_THE_CPU = set(
-    """comparisons sort_and_argsort sparse_conversions unique_keeps_first_appearance_order searchsorted sparse_ops
+    """comparisons sort_and_argsort unique_keeps_first_appearance_order searchsorted
     scattering_and_slicing sequences_of_vectors_and_their_room""".split()
 )
 CASES = [(file, name) for file in FILES for name in recordings.RECORDINGS[file] if name != "device_scope"]

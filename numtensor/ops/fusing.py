@@ -1,0 +1,29 @@
+"""Ops that are composed from other ops, run as `function` would run them when their input is large."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from numtensor.kernels.gpu.array import OPENED
+from numtensor.tensor.operators import registered
+from numtensor.tensor.recording import recorders
+from numtensor.tensor.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FUSED_FROM = 1 << 19  # Values. Each new shape is traced, which smaller ones would not repay.
+
+
+def fused(compose: Function) -> Function:
+    """Only for arithmetic that gives the same bits fused. Exponentials and the like do not."""
+    traced = functools.cache(lambda: registered("function")(compose))
+
+    @functools.wraps(compose)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        data = args[0]._data if args and type(args[0]) is Tensor else None
+        is_large = type(data) is np.ndarray and data.size >= FUSED_FROM and not (recorders or OPENED)
+        return (traced() if is_large else compose)(*args, **kwargs)
+
+    return function  # type: ignore[return-value]

@@ -1,0 +1,111 @@
+"""The paths that ops take only on large inputs, against NumPy, pandas and SciPy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+
+import numtensor as nt
+from numtensor import errors
+from numtensor.data import indexed
+from numtensor.kernels.broadcasting import LARGE
+from numtensor.ops import fusing
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("width", [2, 7, 32, 33])
+def test_short_rows_broadcast(random, width, threads):
+    x = random.random((LARGE // width + 3, width), np.float32)
+    assert_array_equal(nt.constant(x) / nt.constant(x[:, :1]), x / x[:, :1])
+    assert_array_equal(nt.constant(x[0]) / nt.constant(x[:, :1]), x[0] / x[:, :1])
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        nt.image.rgb_to_grayscale,
+        nt.image.per_image_standardization,
+        lambda x: nt.image.convert_image_dtype(x / 255, nt.uint16),
+        lambda x: nt.math.l2_normalize(x / 3, [1, 2]),
+        lambda x: nt.math.reduce_variance(x, axis=0, keepdims=True),
+        lambda x: nt.add_n([x / 7, x / 3, x / 9]),
+        lambda x: nt.math.squared_difference(x / 7, 0.1),
+    ],
+)
+def test_fusing_changes_no_bit(random, monkeypatch, op):
+    x = nt.constant(random.integers(0, 256, (700, 16, 16, 3), np.uint8))
+    fused = op(x)
+    monkeypatch.setattr(fusing, "FUSED_FROM", x.numpy().size + 1)
+    assert_array_equal(fused, op(x), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(LARGE + 1,), (LARGE // 3 + 1, 3)])
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_running_totals(random, shape, dtype, threads):
+    x = (random.random(shape) * 100).astype(dtype)
+    assert_array_equal(nt.cumsum(x, -1), x.cumsum(-1, dtype))
+    with np.errstate(all="ignore"):
+        assert_array_equal(nt.math.cumprod(x, -1), x.cumprod(-1, dtype))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(("edges", "values"), [(5, 3), (0, 2), (2, 0)])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_searching_many_rows(random, side, edges, values, dtype):
+    bounds, wanted = (random.choice([0, 1, 2, np.nan], (20, 15, n)).astype(dtype) for n in (edges, values))
+    bounds.sort()
+    expected = [
+        [a.searchsorted(b, side) for a, b in zip(*pair, strict=True)] for pair in zip(bounds, wanted, strict=True)
+    ]
+    assert_array_equal(nt.searchsorted(bounds, wanted, side), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low"), [("int8", -128), ("int64", -(2**63)), ("uint64", 2**63 - 256), ("uint64", 2**63)]
+)
+def test_distinct_integers_in_a_small_range(random, dtype, low):
+    x = random.integers(low, low + 255, LARGE, dtype, endpoint=True)
+    numbers, values = pd.factorize(x)
+    found = nt.unique(x)
+    assert_array_equal(found.y, values)
+    assert_array_equal(found.idx, numbers)
+
+
+def test_coded_text_is_spelled_out(random):
+    column = pd.Categorical.from_codes(random.integers(-1, 4, 70_000), ["", "é", "b" * 32, "long" * 30])
+    frame = nt.data.Dataset.from_tensor_slices({"a": column}).to_pandas()
+    assert frame["a"].fillna("gap").tolist() == pd.Series(column).astype(object).fillna("gap").tolist()
+
+
+def test_a_wide_table_keeps_every_dtype(random, monkeypatch, threads):
+    monkeypatch.setattr(indexed, "WIDE_TABLE_BYTES", 0)
+    table = {dtype: (random.normal(size=999) * 99).astype(dtype) for dtype in ("?", "i1", "i2", "f2", "f4", "i8", "f8")}
+    pd.testing.assert_frame_equal(nt.data.Dataset.from_tensor_slices(table).to_pandas(), pd.DataFrame(table))
+
+
+def test_sparse_ops(random, threads):
+    dense = random.random((3000, 40), np.float32) * (random.random((3000, 40)) < 0.5)
+    x, expected = nt.sparse.from_dense(dense), scipy.sparse.coo_array(dense)
+    assert_array_equal(x.indices, np.column_stack(expected.coords))
+    order = random.permutation(expected.nnz)
+    for shape in (dense.shape, (2**30, 2**30), (2**40, 2**40)):  # Keys fit with their positions, alone, or not at all.
+        mixed = nt.sparse.reorder(nt.SparseTensor(x.indices.numpy()[order], expected.data[order], shape))
+        assert_array_equal(mixed.indices, x.indices)
+        assert_array_equal(mixed.values, expected.data)
+    assert_array_equal(nt.sparse.to_dense(nt.sparse.transpose(x)), dense.T)
+    assert_array_equal(nt.sparse.to_dense(nt.sparse.concat(1, [x, x])), np.hstack([dense, dense]))
+    assert_array_equal(nt.where(dense.reshape(30, 100, 40)), np.argwhere(dense.reshape(30, 100, 40)))
+
+
+@pytest.mark.parametrize("bad", [[-1, 0], [0, 9], [9, 0]])
+def test_one_bad_coordinate_among_many_is_named(bad):
+    indices = np.vstack([np.zeros((5000, 2), int), bad])
+    with pytest.raises(errors.InvalidArgumentError, match=rf"{bad[0]}, {bad[1]}"):
+        nt.SparseTensor(indices, np.ones(5001), [9, 9])
+    with pytest.raises(errors.InvalidArgumentError, match=rf"{bad[0]}, {bad[1]}"):
+        nt.gather_nd(np.ones((9, 9)), indices)
