@@ -109,3 +109,19 @@ def test_one_bad_coordinate_among_many_is_named(bad):
         nt.SparseTensor(indices, np.ones(5001), [9, 9])
     with pytest.raises(errors.InvalidArgumentError, match=rf"{bad[0]}, {bad[1]}"):
         nt.gather_nd(np.ones((9, 9)), indices)
+
+
+@pytest.mark.parametrize("delta", [1, 3])
+def test_many_ranges_and_their_rows(random, delta, threads):
+    starts, lengths = random.integers(-99, 99, LARGE, np.int32), random.integers(0, 4, LARGE, np.int32)
+    rows = nt.ragged.range(starts, starts + delta * lengths, delta)
+    steps = np.arange(4, dtype=np.int32)
+    assert_array_equal(rows.values, (starts[:, None] + delta * steps)[steps < lengths[:, None]], strict=True)
+    again = nt.RaggedTensor.from_value_rowids(rows.values, np.arange(LARGE).repeat(lengths), LARGE)
+    assert_array_equal(again.row_lengths(), lengths)
+
+
+def test_long_pieces_of_text_are_joined_with_their_gaps(random, threads):
+    text = pd.Series(random.choice(np.array([" a ", "", None, " é" * 20], object), LARGE), dtype="string[pyarrow]")
+    expected = [word if word is None else word.strip().encode() for word in text.to_numpy(object, na_value=None)]
+    assert nt.strings.strip(text).numpy().tolist() == expected

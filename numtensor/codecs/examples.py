@@ -10,7 +10,7 @@ import pyarrow as pa
 from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.kernels import threads
-from numtensor.kernels.memory import INT64, allocate
+from numtensor.kernels.memory import INT64, allocate, copy_of
 from numtensor.ops.arguments import operand, sizes_argument
 from numtensor.ops.callbacks import ManyResults
 from numtensor.tensor import dtypes
@@ -103,7 +103,7 @@ def _lists(records: pa.Array, wanted: tuple[_Wanted, ...]) -> list[tuple[Ragged,
         words, copied = allocate((1 if kind == parser.FLOATS else room,), INT64), allocate((room,), data.dtype)
         splits = np.empty(count + 1, np.int64)
         _check(parser.read_lists(data, places.reshape(-1), kind, words, copied, splits), records)
-        values: Any = words[: splits[-1] + (kind == parser.BYTES)].copy()
+        values: Any = copy_of(words[: splits[-1] + (kind == parser.BYTES)])
         if kind != parser.INTEGERS:
             values = (
                 Strings(Words(text_from(copied, values)))

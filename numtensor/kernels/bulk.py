@@ -102,7 +102,13 @@ def check_indices(indices: Array, rows: int) -> None:
 
 def run_positions(starts: Array, lengths: Array) -> Array:
     """`starts[i]` and the `lengths[i] - 1` numbers after it, for each `i`, joined."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    ends = np.cumsum(lengths, dtype=np.int64)
+    if (count := int(ends[-1]) if len(ends) else 0) < LARGE:
+        return np.repeat(starts - (ends - lengths), lengths) + np.arange(count)
+    out = allocate((count,), ends.dtype)
+    fill = functools.partial(kernels.gathering.count_runs, contiguous(starts.astype(np.int64, copy=False)), ends, out)
+    threads.in_parts(fill, len(ends), 4 * len(ends) + count / 2)
+    return out
 
 
 def copy_runs(values: Array, starts: Array, targets: Array, lengths: Array, out: Array) -> Array:

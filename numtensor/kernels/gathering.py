@@ -58,6 +58,14 @@ def place_values(splits: Inputs, out: Outputs, start: int, stop: int) -> None:
             out[uint64(2 * i)], out[uint64(2 * i + 1)] = row, i - first
 
 
+@Kernel
+def count_runs(starts: Inputs, ends: Inputs, out: Outputs, start: int, stop: int) -> None:
+    for run in range(start, stop):
+        first = ends[run - 1] if run else 0
+        for i in range(first, ends[run]):
+            out[uint64(i)] = starts[run] + i - first
+
+
 @scalar
 def counted(first: Any, step: Any, position: int) -> Any:
     return product(type(step)(position), step) + first

@@ -126,6 +126,9 @@ def ranges(*bounds: Dense) -> Ragged:
     """A range for each start, limit and delta. One that would lead the wrong way is empty."""
     start, limit, delta = np.broadcast_arrays(*(np.atleast_1d(_numbers_on_host(bound)) for bound in bounds))
     lengths = np.maximum(_lengths(start, limit, delta), 0)
+    if start.dtype.kind == "i" and (delta == 1).all():
+        values = bulk.run_positions(start, lengths).astype(start.dtype, copy=False)
+        return Ragged(on_device(values, gpu_of(bounds[0])), splits_of(lengths))
     steps = bulk.run_positions(np.zeros_like(lengths), lengths)
     steps = steps if start.dtype.kind == "f" else steps.astype(start.dtype)
     start, delta = (on_device(numbers, gpu_of(bounds[0])) for numbers in (start, delta))

@@ -9,6 +9,7 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
+from numtensor.kernels import bulk
 from numtensor.kernels.gpu.array import on_device, on_host
 from numtensor.ops.arguments import Size, integers, known, operand, size_argument
 from numtensor.tensor.op import Op, apply
@@ -41,8 +42,9 @@ def _splits(partition: Array, form: str, count: int, rows: int | None) -> Array:
         return splits_of(partition)
     if form == "value_rowids":
         rows = int(partition.max(initial=-1)) + 1 if rows is None else rows
-        in_order = (np.diff(partition, prepend=0) >= 0).all()
-        return partition.searchsorted(np.arange(rows + 1)) if in_order and len(partition) == count else np.array([-1])
+        if len(partition) != count or (partition[:1] < 0).any() or (partition[1:] < partition[:-1]).any():
+            return np.array([-1])
+        return bulk.search(partition, np.arange(rows + 1), "left")
     if form == "row_starts":
         return np.append(partition, count)
     if form == "row_limits":

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from numtensor import kernels
@@ -19,7 +18,7 @@ from numtensor.kernels import bulk, threads
 from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.gpu.array import DeviceArray, as_array, on_host
 from numtensor.kernels.memory import allocate, contiguous, copy_into
-from numtensor.tensor.strings import Strings, Words, common_words, valid_of
+from numtensor.tensor.strings import Strings, Words, common_words, joined_text, valid_of
 
 Array: TypeAlias = NDArray[Any]
 
@@ -184,7 +183,7 @@ def concatenated(parts: Sequence[Any], axis: int = 0) -> Any:
         return Ragged(concatenated([part.values for part in parts]), splits_of(lengths))
     if not axis and all(type(part) is Strings and part.codes is None for part in parts):
         shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
-        return Strings(Words(pa.concat_arrays([part.words.binary for part in parts])), None, shape)
+        return Strings(Words(joined_text([part.words.binary for part in parts])), None, shape)
     return combined(parts, lambda arrays: _joined(arrays, axis))
 
 

@@ -11,12 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from numtensor import kernels
+from numtensor.kernels import threads
 from numtensor.kernels.memory import INT64, allocate, contiguous
 from numtensor.tensor.numbering import numbered
 
 TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
 _SAMPLE_SIZE = _MANY_TAKEN = 1 << 16
+_LONG_PART = 1 << 14
 _SPARE_BYTES = 32  # Kernels move whole vectors.
 BINARY, TEXT = pa.large_binary(), pa.large_string()
 
@@ -142,6 +144,24 @@ def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
         own = part.positions().astype(np.int64, copy=False)
         codes.append(np.where(own < 0, -1, own + starts[part.words]))
     return Words(pa.concat_arrays(arrays)), codes
+
+
+def joined_text(arrays: list[pa.Array]) -> pa.Array:
+    """`pa.concat_arrays` of `large_binary` arrays, on all threads if they are long."""
+    if len(arrays[0]) < _LONG_PART or sum(map(len, arrays)) < _LONG_PART * len(arrays):
+        return pa.concat_arrays(arrays)
+    parts = threads.parallel_map(bytes_of, arrays)
+    rows, sizes = np.cumsum([(0, 0), *((len(ends) - 1, len(text)) for text, ends in parts)], 0).T.tolist()
+    data, offsets = allocate((sizes[-1],), np.dtype(np.uint8)), allocate((rows[-1] + 1,), INT64)
+    offsets[0] = 0
+
+    def copy(at: int) -> None:
+        data[sizes[at] : sizes[at + 1]] = parts[at][0]
+        np.add(parts[at][1][1:], sizes[at], out=offsets[rows[at] + 1 : rows[at + 1] + 1])
+
+    threads.parallel_map(copy, range(len(parts)))
+    has_gaps = any(array.null_count for array in arrays)
+    return text_from(data, offsets, np.concatenate(list(map(valid_of, arrays))) if has_gaps else None)
 
 
 def text_from(data: NDArray[Any] | bytes, offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
