@@ -487,3 +487,15 @@ def test_reports():
 def test_to_frame_keeps_the_index():
     frame = pd.read_csv(io.StringIO("k,x\np,1\nq,2"), index_col="k")
     assert DenseFeatures(x).to_frame(frame).to_dict() == {"x": {"p": 1, "q": 2}}
+
+
+def test_many_words_are_ordered_by_count_and_then_as_bytes():
+    random = np.random.default_rng(0)
+    words = [
+        "".join(random.choice(np.array(list("ab\0é"), object), length)) for length in random.integers(1, 20, 90_000)
+    ]
+    layer = nt.layers.DenseFeatures(fc.indicator_column(fc.categorical_column_with_vocabulary("a"))).adapt({"a": words})
+    counts = collections.Counter(words)
+    assert len(counts) > 2**15
+    expected = sorted(counts, key=lambda word: (-counts[word], word.encode()))
+    assert list(layer.feature_columns[0].categorical_column.vocabulary_list) == expected

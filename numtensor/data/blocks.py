@@ -113,7 +113,8 @@ class Sizer:
 
     @staticmethod
     def _fitting(element_bytes: float) -> int:
-        return int(max(1, min(BLOCK_ROWS, BLOCK_BYTES // max(element_bytes, 1))))
+        """A power of two, so that usual batches need no rows from the next block."""
+        return 1 << (int(max(1, min(BLOCK_ROWS, BLOCK_BYTES // max(element_bytes, 1)))).bit_length() - 1)
 
     def saw(self, nbytes: float, count: int) -> None:
         self.size = min(self._fitting(nbytes / count), max(self.size, count * _GROWTH))

@@ -88,8 +88,7 @@ class _Reader:
         fragment, row = self._fragments[path], 0
         with _reading(path):
             size = sum(group.total_byte_size for group in fragment.row_groups) / max(fragment.metadata.num_rows, 1)
-            # Usual batches divide a power of two, and so need no rows from the next block.
-            options = {"batch_size": 1 << (Sizer(size).size.bit_length() - 1), "batch_readahead": 1}
+            options = {"batch_size": Sizer(size).size, "batch_readahead": 1}
             fragment, schema = _keeping_codes(fragment, self._schema)
             batches = (
                 b for group in fragment.split_by_row_group() for b in group.to_batches(schema, self._read, **options)

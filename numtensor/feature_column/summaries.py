@@ -14,10 +14,11 @@ from numtensor.kernels.memory import allocate, contiguous
 from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array
-from numtensor.tensor.strings import BINARY
+from numtensor.tensor.strings import BINARY, bytes_of
 
 KEPT_QUANTILES = 1 << 13
 _BINS, _COARSEST = 1 << 16, 1 / 1024
+_MANY_WORDS = 1 << 15
 KEPT_COUNTS = 1 << 20
 MOST_DISTINCT = 1 << 24
 
@@ -226,5 +227,20 @@ class Counts(NamedTuple):
         if not any(map(len, self.parts)):
             return pa.array([], BINARY), np.empty(0, np.int64)
         (table,) = self._added_up().parts
-        table = table.take(arrow("sort_indices", table, [("counts", "descending"), ("values", "ascending")]))
+        table = table.take(_by_count_then_value(table))
         return table["values"].combine_chunks(), table["counts"].to_numpy()
+
+
+def _by_count_then_value(table: pa.Table) -> Any:
+    """Comparing text is slow, so many words are first put in order by their first 8 bytes."""
+    keys = [("counts", "descending"), ("values", "ascending")]
+    if len(table) < _MANY_WORDS or table["values"].type != BINARY:
+        return arrow("sort_indices", table, keys)
+    heads, counts = np.empty(len(table), np.uint64), table["counts"].to_numpy()
+    kernels.text.heads(*bytes_of(table["values"].chunk(0)), heads)
+    order = heads.byteswap(inplace=True).argsort()
+    tied = np.diff(heads[order]) == 0
+    if len(places := np.flatnonzero(np.append(tied, False) | np.append(False, tied))):
+        order[places] = order[places][arrow("sort_indices", table["values"].take(order[places])).to_numpy()]
+    fewer = (counts.max() - counts).astype(np.min_scalar_type(counts.max()))  # Narrow ones are sorted by radix.
+    return order[fewer[order].argsort(kind="stable")]

@@ -46,6 +46,13 @@ def _last_bytes(data: Inputs, start: int) -> UInt64:
 
 
 @Kernel
+def heads(data: Inputs, offsets: Inputs, out: Outputs) -> None:
+    """Each string's first 8 bytes, padded with zeros."""
+    for i in range(len(out)):
+        out[i] = _last_bytes(data[: min(offsets[i] + 8, offsets[i + 1])], offsets[i])
+
+
+@Kernel
 def measure_taken(offsets: Inputs, codes: Inputs, ends: Int64s) -> None:
     """The offsets of the words that `codes` select. Code -1 selects an empty one."""
     size = ends[0] = 0
