@@ -125,3 +125,14 @@ def test_long_pieces_of_text_are_joined_with_their_gaps(random, threads):
     text = pd.Series(random.choice(np.array([" a ", "", None, " é" * 20], object), LARGE), dtype="string[pyarrow]")
     expected = [word if word is None else word.strip().encode() for word in text.to_numpy(object, na_value=None)]
     assert nt.strings.strip(text).numpy().tolist() == expected
+
+
+@pytest.mark.parametrize("other", [np.float64(0.5), np.arange(700), [0.5] * 700])
+def test_a_large_tensor_still_lends_numpy_values_its_dtype(other):
+    x = np.ones((1000, 700), np.float32)
+    assert_array_equal(nt.math.squared_difference(nt.constant(x), other), np.square(x - np.float32(other)), strict=True)
+
+
+@pytest.mark.parametrize("value", [0.0, 2.0])
+def test_a_single_value_goes_to_sparse_and_back(value):
+    assert nt.sparse.to_dense(nt.sparse.from_dense(value)).numpy() == value

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -306,3 +307,31 @@ def test_a_file_that_is_rewritten_gets_its_layout_anew(saved):
     rows = read_csv(saved("a,b\n1,x\n2,y\n"))
     saved("A title\nb;a\nz;3\nw;4\n")
     assert columns_of(rows) == {"a": [3, 4], "b": ["z", "w"]}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("quoted", ["c", '"c, d"'])
+def test_a_stray_quote_costs_one_line_and_every_line_is_numbered(saved, small_chunks, ending, quoted):
+    rows = ["id,text", *(f"{n},{quoted if n % 70 == 69 else 'word'}" for n in range(300))]
+    rows[101], rows[103], rows[251] = '100,"oops', '102,"again', "250,too,many"
+    ds = CsvDataset(saved(ending.join(rows)), [0, ""], header=True)
+    assert [n for n, _ in ds.ignore_errors().as_numpy_iterator()] == [n for n in range(300) if n not in (100, 102, 250)]
+    elements, lines = iter(ds), []
+    for _ in range(300):
+        try:
+            next(elements)
+        except errors.InvalidArgumentError as error:
+            lines += re.findall(r"line (\d+):", str(error))
+    assert lines == ["102", "104", "252"]
+
+
+@pytest.mark.parametrize("records", [["1,2\n3,4", "", "5,6"], ["", "1,2\r3,4"], ['1,"a', 'b"\n2,c']])
+def test_values_never_move_between_records(records):
+    with pytest.raises(errors.InvalidArgumentError, match="decode_csv of"):
+        nt.io.decode_csv(records, [0, ""])
+
+
+@pytest.mark.parametrize("delimiter", [",", "|", "^", "]"])
+def test_the_width_of_a_long_first_record(delimiter):
+    record = delimiter.join(["1", '"' + f'x{delimiter}""' * 70_000 + '"', 'in"side', "", "3"])
+    assert [x.numpy() for x in nt.io.decode_csv(record, [0, 0], delimiter, select_cols=[0, 4])] == [1, 3]

@@ -1,7 +1,7 @@
 """CSV text cut into rows and cells."""
 
-import csv
-import io
+import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,15 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor import kernels
-from numtensor.codecs.lines import BYTE, LINE_FEED, SPARE_BYTES, padded
+from numtensor.codecs.lines import BYTE, padded
 from numtensor.errors import InvalidArgumentError
-from numtensor.kernels.codes import CUT, STRAY_QUOTE
+from numtensor.kernels.codes import CUT, LINE_FEED, QUOTE, RETURN, SPARE_BYTES, STRAY_QUOTE
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.tensor.storage import Array, splits_of
 from numtensor.tensor.strings import TEXT
 
 _INT32 = np.dtype(np.int32)
-_QUOTE, _RETURN = b'"\r'
+
+
+class StrayQuoteError(InvalidArgumentError):
+    """What seemed one row may be many, after a quote that was not meant to open a field."""
 
 
 class Cells:
@@ -87,7 +90,7 @@ class Dialect(NamedTuple):
         return Dialect(delimiter, bool(quoting), ("", *map(str, given)))
 
     def _has_quotes(self, data: Array) -> bool:
-        return self.quoting and kernels.framing.count(data, _QUOTE) > 0
+        return self.quoting and kernels.framing.count(data, QUOTE) > 0
 
     def row_ends(self, data: Array) -> Array:
         """Where the whole rows end."""
@@ -98,7 +101,7 @@ class Dialect(NamedTuple):
         """How many of the bytes are whole rows."""
         if self._has_quotes(data):
             return int(self.row_ends(data)[-1:].sum())
-        return kernels.framing.end_of_last(data, LINE_FEED) or kernels.framing.end_of_last(data[:-1], _RETURN)
+        return kernels.framing.end_of_last(data, LINE_FEED) or kernels.framing.end_of_last(data[:-1], RETURN)
 
     def cells(self, data: Array, width: int, lenient: bool = False, empty_lines: bool = False) -> Cells:
         """Each line has an ending. Blank ones are skipped, unless `empty_lines` are rows; if `lenient`, bad ones."""
@@ -108,7 +111,7 @@ class Dialect(NamedTuple):
         spans = allocate((2 * kernels.csv_cells.count_marks(text, delimiter),), _INT32)
         found, start, stop = kernels.csv_cells.cut(text, delimiter, self.quoting, width, lenient, empty_lines, spans)
         if found == STRAY_QUOTE:
-            raise InvalidArgumentError(
+            raise StrayQuoteError(
                 "a quoted field is never closed, or text follows it. The file may be cut. If its quotes are plain "
                 "text, pass quoting=False (use_quote_delim=False in TensorFlow's readers)."
             )
@@ -119,10 +122,10 @@ class Dialect(NamedTuple):
             )
         return Cells(text, spans[: 2 * width * start], width)
 
-    def width_of(self, data: Any) -> int:
-        """How many cells the first row has."""
-        lines = io.StringIO(bytes(data[: 1 << 17]).decode("latin-1"), newline="")
-        rows = csv.reader(
-            lines, delimiter=self.delimiter, quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
-        )
-        return len(next(filter(None, rows), ()))
+    def width_of(self, data: Array) -> int:
+        """How many cells the first row has that is not empty."""
+        rows = (bytes(data[start:end]).rstrip(b"\r\n") for start, end in itertools.pairwise([0, *self.row_ends(data)]))
+        row, delimiter = next(filter(None, rows), None), self.delimiter.encode()
+        if row and self.quoting:
+            row = re.sub(rb'(?<![^%s])(?:"[^"]*")+' % re.escape(delimiter), b"", row)
+        return 0 if row is None else row.count(delimiter) + 1

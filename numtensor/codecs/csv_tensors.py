@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from numtensor.codecs.cells import Field, converted
@@ -45,7 +46,9 @@ def _decode_lines(
 ) -> list[Any]:
     try:
         cells = dialect.cells(_joined(lines), width, empty_lines=width == 1)
-        if cells.rows != len(lines):
+        ends = bytes_of(lines)[1] + np.arange(len(lines) + 1)
+        starts, stops = cells.spans[:: 2 * width], cells.spans[2 * width - 1 :: 2 * width]
+        if cells.rows != len(lines) or (starts < ends[:-1]).any() or (stops >= ends[1:]).any():
             raise InvalidArgumentError(f"each string must be one row of {width} fields.")
         cells.blank(dialect.gaps)
         return converted(fields, cells, places, dialect.gaps)

@@ -12,15 +12,14 @@ from numtensor import kernels
 from numtensor.codecs import files
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels import threads
+from numtensor.kernels.codes import LINE_FEED, RETURN, SPARE_BYTES
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.tensor.storage import Array
 from numtensor.tensor.strings import text_from
 
 LONGEST_LINE = 1 << 26
-SPARE_BYTES = 64  # Kernels move whole vectors.
 _FIRST_BYTES, _COLUMN_BYTES = 1 << 19, 1 << 14
 BYTE = np.dtype(np.uint8)
-LINE_FEED = ord("\n")
 
 
 def padded(*parts: Any) -> Array:
@@ -42,7 +41,7 @@ def chunks(
         data, size = padded(rest, more), min(size + size // 8, files.CHUNK_BYTES)
         if end := whole(data):
             yield data[:end], line
-            line += kernels.framing.count(data[:end], LINE_FEED)
+            line += kernels.framing.count(data[:end], LINE_FEED) or kernels.framing.count(data[:end], RETURN)
         if len(rest := data[end:]) > LONGEST_LINE:
             raise InvalidArgumentError(
                 f"{path!r}, line {line:,}: the line, or a quoted field, is longer than {LONGEST_LINE:,} bytes."

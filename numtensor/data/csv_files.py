@@ -17,16 +17,18 @@ from numtensor.codecs import cells, files, lines
 from numtensor.codecs.cell_kinds import Sample, samples_of
 from numtensor.codecs.cells import Field
 from numtensor.codecs.csv_layout import Layout, find_layout
-from numtensor.codecs.csv_rows import Cells, Dialect
+from numtensor.codecs.csv_rows import Cells, Dialect, StrayQuoteError
 from numtensor.data.blocks import Block, attempted
 from numtensor.errors import InvalidArgumentError, prefixed
 from numtensor.kernels import threads
+from numtensor.kernels.codes import LINE_FEED, RETURN
 from numtensor.tensor import dtypes
 from numtensor.tensor.storage import Array
 
 SAMPLE_BYTES = 1 << 23
 _HEAD_BYTES = 1 << 16
 _LONG_HEAD_BYTES = 1 << 19
+_MOST_STRAY_QUOTES = 16  # Within one another. Each has the rest of its lines read again.
 _BYTES_FOR_OPENING = 1 << 13  # So that a sample opens at most 1,024 files.
 
 
@@ -76,9 +78,10 @@ class CsvFiles(NamedTuple):
     def _new_layout(self, path: str, head: bytes) -> Layout:
         if self.positional:
             dialect = Dialect.of(self.delimiter, self.quoting, None)
-            first_row = head[: dialect.row_ends(lines.padded(head, b"\n"))[:1].sum()]
+            data = lines.padded(head, b"\n")
+            first_row = head[: dialect.row_ends(data)[:1].sum()]
             skipped = len(first_row.splitlines()) if self.header else 0
-            return Layout(dialect.delimiter, skipped, list(self.names or map(str, range(dialect.width_of(head)))), None)
+            return Layout(dialect.delimiter, skipped, list(self.names or map(str, range(dialect.width_of(data)))), None)
         if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")):
             raise InvalidArgumentError(f"{path!r} is a workbook, an archive or Parquet, and not text. Save it as CSV.")
         if self.names is not None and (isinstance(self.names, str) or len(set(self.names)) < len(self.names)):
@@ -101,12 +104,12 @@ class CsvFiles(NamedTuple):
 
     def blocks(self, fields: Sequence[Field], path: str) -> Iterator[Block]:
         with contextlib.closing(self.chunks(path)) as chunks:
-            for blocks in threads.streamed(lambda own: list(self._blocks_of(fields, path, *own)), chunks):
+            for blocks in threads.streamed(lambda own: self._blocks_of(fields, path, *own), chunks):
                 yield from blocks
 
     def _blocks_of(
         self, fields: Sequence[Field], path: str, layout: Layout, dialect: Dialect, chunk: Array, line: int
-    ) -> Iterator[Block]:
+    ) -> list[Block]:
         names = column_names(layout)
         present = set(names)
         absent = [field.name for field in fields if field.name not in present]
@@ -115,20 +118,9 @@ class CsvFiles(NamedTuple):
         if self.all_names and (further := [name for name in layout.names if name and name not in self.all_names]):
             raise InvalidArgumentError(f"{path!r} has a column {further[0]!r} that the first file lacks. Pass columns.")
         convert = functools.partial(self._block, fields, layout, dialect)
-        try:
-            yield from [convert(chunk)] if len(chunk) else ()
-            return
-        except InvalidArgumentError:
-            ends = np.unique([0, *dialect.row_ends(chunk), len(chunk)]).tolist()
-        feeds = np.flatnonzero(chunk == ord("\n" if ord("\n") in chunk[:-1] else "\r"))
-
-        def some_rows(rows: range, _: int) -> Block:
-            try:
-                return convert(chunk[ends[rows.start] : ends[rows.stop]])
-            except InvalidArgumentError as error:
-                raise type(error)(f"{path!r}, line {line + feeds.searchsorted(ends[rows.start]):,}: {error}") from None
-
-        yield from attempted(some_rows, range(len(ends) - 1))
+        with contextlib.suppress(InvalidArgumentError):
+            return [convert(chunk)] if len(chunk) else []
+        return list(_around_errors(convert, dialect, chunk, path, line))
 
     def _block(self, fields: Sequence[Field], layout: Layout, dialect: Dialect, data: Array) -> Block:
         position = {name: place for place, name in enumerate(column_names(layout))}
@@ -142,6 +134,30 @@ class CsvFiles(NamedTuple):
                     f"column {field.name!r} is not UTF-8. Pass the file's encoding, such as encoding='cp1252'."
                 )
         return Block(found, table.rows)
+
+
+def _around_errors(
+    convert: Callable[[Array], Block], dialect: Dialect, chunk: Array, path: str, line: int, depth: int = 0
+) -> Iterator[Block]:
+    """The good rows, and a failure for each bad one. The lines that a stray quote took in are read again."""
+    ends = np.unique([0, *dialect.row_ends(chunk), len(chunk)]).tolist()
+    feeds = np.flatnonzero(chunk == (LINE_FEED if LINE_FEED in chunk[:-1] or RETURN not in chunk else RETURN))
+    taken_in: list[tuple[Array, str, int]] = []
+
+    def some_rows(rows: range, _: int) -> Block:
+        start, stop = ends[rows.start], ends[rows.stop]
+        try:
+            return convert(chunk[start:stop])
+        except InvalidArgumentError as error:
+            above = int(feeds.searchsorted(start))
+            if isinstance(error, StrayQuoteError) and len(rows) == 1 and above < len(feeds):
+                taken_in.append((chunk[feeds[above] + 1 : stop], path, line + above + 1))
+            raise type(error)(f"{path!r}, line {line + above:,}: {error}") from None
+
+    for block in attempted(some_rows, range(len(ends) - 1)):
+        yield block
+        if taken_in and len((rest := taken_in.pop())[0]) and depth < _MOST_STRAY_QUOTES:
+            yield from _around_errors(convert, dialect, *rest, depth + 1)
 
 
 def _sampled(layout: Layout, dialect: Dialect, chunk: Array) -> tuple[list[str], Cells]:

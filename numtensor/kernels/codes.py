@@ -13,3 +13,6 @@ SUM, MEAN, SQRTN = range(3)
 # How a number in a CSV cell is written, as bits. An UNCLEAR one does not show which mark is the decimal point.
 GAP, WHOLE, DECIMAL, UNCLEAR, ODD = 0, 1, 2, 4, 8
 CUT, STRAY_QUOTE = 0, -1
+
+LINE_FEED, RETURN, QUOTE = b'\n\r"'
+SPARE_BYTES = 64  # Around text that kernels scan or copy in whole vectors.

@@ -8,13 +8,13 @@ from typing import Any
 from numpy import int64, uint64
 
 from numtensor.kernels.byte_vectors import MASKED_BYTES, count_bits, trailing_zeros
-from numtensor.kernels.codes import CUT, STRAY_QUOTE
+from numtensor.kernels.codes import CUT, LINE_FEED, QUOTE, RETURN, STRAY_QUOTE
 from numtensor.kernels.compiling import Bytes, Inputs, Int32s, Int64s, Kernel, UInt64, scalar
-from numtensor.kernels.framing import LINE_FEED, RETURN, copy_text, places_within
+from numtensor.kernels.framing import copy_text, places_within
 from numtensor.kernels.intrinsics import load32
 from numtensor.kernels.text import is_space
 
-_QUOTE, _END_OF_FILE = b'"\x1a'
+_END_OF_FILE = 0x1A
 _BYTE_ORDER_MARK = int.from_bytes("\ufeff".encode(), "little")
 
 
@@ -22,7 +22,7 @@ _BYTE_ORDER_MARK = int.from_bytes("\ufeff".encode(), "little")
 def _marks(data: Any, start: int, delimiter: int, quoting: int) -> UInt64:
     """A bit for each line ending, delimiter and quote among the next 64 bytes."""
     endings = places_within(data, start, LINE_FEED) | places_within(data, start, RETURN)
-    quotes = places_within(data, start, _QUOTE if quoting else LINE_FEED)
+    quotes = places_within(data, start, QUOTE if quoting else LINE_FEED)
     return endings | quotes | places_within(data, start, delimiter)
 
 
@@ -48,7 +48,7 @@ def row_ends(data: Bytes, delimiter: int, quoting: int, ends: Int64s) -> int:
         bits = _marks(data, start, LINE_FEED, quoting)
         while bits:
             at, bits = start + trailing_zeros(int64(bits)), bits & (bits - uint64(1))
-            if data[at] == _QUOTE:
+            if data[at] == QUOTE:
                 quoted, closed = not quoted and _opens(data, at, delimiter, closed), at if quoted else closed
             elif not quoted and (data[at] == LINE_FEED or (at + 1 < len(data) and data[at + 1] != LINE_FEED)):
                 ends[count] = at + 1
@@ -64,7 +64,7 @@ def _unquote(data: Any, start: int, closed: int, stop: int) -> tuple[int, bool]:
         if at != closed:
             data[end] = data[at]
             end, stray = end + 1, stray | (at > closed and data[at] > ord(" "))
-        at += 2 if at < closed and data[at] == _QUOTE else 1
+        at += 2 if at < closed and data[at] == QUOTE else 1
     return end, stray
 
 
@@ -90,7 +90,7 @@ def cut(
         while bits:
             at, bits = block + trailing_zeros(int64(bits)), bits & (bits - uint64(1))
             byte = data[uint64(at)]
-            if byte == _QUOTE:
+            if byte == QUOTE:
                 quoted, closed = not quoted and _opens(data, at, delimiter, closed), at if quoted else closed
                 openings += quoted
                 continue
@@ -139,11 +139,11 @@ def _is_header(data: Any, spans: Any, first: int, names: Any, ends: Any) -> bool
     """The first name may follow a byte-order mark, which also keeps its quotes from being read as such."""
     for place in range(len(ends) - 2, -1, -1):
         start, stop = spans[uint64(first + 2 * place)], spans[uint64(first + 2 * place + 1)]
-        if place and ends[place] != ends[place + 1] and _QUOTE < data[uint64(start)] != names[ends[place]]:
+        if place and ends[place] != ends[place + 1] and QUOTE < data[uint64(start)] != names[ends[place]]:
             return False  # Nearly every row ends here.
         if not place and stop - start >= 3 and load32(data, start) & uint64(0xFFFFFF) == _BYTE_ORDER_MARK:
             start += 3
-        start, stop = _trimmed(data, int64(start), int64(stop), _QUOTE)
+        start, stop = _trimmed(data, int64(start), int64(stop), QUOTE)
         if ends[place] != ends[place + 1] and not _equals(data, start, stop, names, ends[place], ends[place + 1]):
             return False
     return len(ends) > 1

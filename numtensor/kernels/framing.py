@@ -7,12 +7,12 @@ import numpy as np
 from numpy import int64, uint64
 
 from numtensor.kernels.byte_vectors import MASKED_BYTES, count_bits, places_of, trailing_zeros
+from numtensor.kernels.codes import LINE_FEED, RETURN
 from numtensor.kernels.compiling import Bytes, Inputs, Int64s, Kernel, Outputs, UInt64, scalar
 from numtensor.kernels.intrinsics import HEAD_BYTES, copy_head, load32, load64, text_at
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 INCOMPLETE, BAD_LENGTH, BAD_CONTENT = range(3)
-LINE_FEED, RETURN = b"\n\r"
 
 
 @scalar

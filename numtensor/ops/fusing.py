@@ -7,13 +7,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numtensor.kernels.gpu.array import OPENED
+from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import registered
 from numtensor.tensor.recording import recorders
 from numtensor.tensor.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MOST_AXES = 8
 FUSED_FROM = 1 << 19  # Values. Each new shape is traced, which smaller ones would not repay.
+
+
+def _is_plain(value: Any) -> bool:
+    """A trace would fix the dtype of NumPy's values, which ops adapt, and would take a list apart."""
+    is_axes = type(value) in (list, tuple) and len(value) < _MOST_AXES and all(type(axis) is int for axis in value)
+    return is_axes or value is None or type(value) in (Tensor, DType, bool, int, float, str)
 
 
 def fused(compose: Function) -> Function:
@@ -24,6 +32,6 @@ def fused(compose: Function) -> Function:
     def function(*args: Any, **kwargs: Any) -> Any:
         data = args[0]._data if args and type(args[0]) is Tensor else None
         is_large = type(data) is np.ndarray and data.size >= FUSED_FROM and not (recorders or OPENED)
-        return (traced() if is_large else compose)(*args, **kwargs)
+        return (traced() if is_large and all(map(_is_plain, [*args, *kwargs.values()])) else compose)(*args, **kwargs)
 
     return function  # type: ignore[return-value]

@@ -142,8 +142,9 @@ def _distinct(sources: Tensor, repeats: Tensor) -> Tensor:
 def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
     """The values that are not zero, false or the empty string."""
     x = operand(tensor)
-    indices = ops.where(ops.where(ops.is_missing(x), True, x != ops.zeros((), x.dtype)))
-    return sparse_tensor(indices, ops.gather_nd(x, indices), ops.shapes.sizes(x), trusted=True)
+    kept = ops.where(ops.is_missing(x), True, x != ops.zeros((), x.dtype))
+    values = ops.boolean_mask(ops.reshape(x, [-1]), ops.reshape(kept, [-1]))
+    return sparse_tensor(ops.where(kept), values, ops.shapes.sizes(x), trusted=True)
 
 
 def _picked(x: SparseTensor, entries: Tensor) -> SparseTensor:

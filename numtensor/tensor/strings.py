@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from numtensor import kernels
 from numtensor.kernels import threads
+from numtensor.kernels.codes import SPARE_BYTES
 from numtensor.kernels.memory import INT64, allocate, contiguous
 from numtensor.tensor.numbering import numbered
 
@@ -19,7 +20,6 @@ TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.
 
 _SAMPLE_SIZE = _MANY_TAKEN = 1 << 16
 _LONG_PART = 1 << 14
-_SPARE_BYTES = 32  # Kernels move whole vectors.
 BINARY, TEXT = pa.large_binary(), pa.large_string()
 
 
@@ -89,7 +89,7 @@ class Strings:
             return self.words.binary.take(pa.array(codes, mask=codes < 0))
         (data, offsets), codes, ends = self.words.buffers, contiguous(codes), allocate((len(codes) + 1,), INT64)
         kernels.text.measure_taken(offsets, codes, ends)
-        out = allocate((int(ends[-1]) + _SPARE_BYTES,), data.dtype)
+        out = allocate((int(ends[-1]) + SPARE_BYTES,), data.dtype)
         kernels.text.copy_taken(data, offsets, codes, ends, out)
         return text_from(out[: ends[-1]], ends, codes >= 0 if codes.min() < 0 else None)
 

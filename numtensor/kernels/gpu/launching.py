@@ -52,7 +52,7 @@ class GpuKernel:
             (_simulate if SIMULATED else GpuKernel._launch)(self, gpu, tasks, arguments)
 
     def _launch(self, gpu: Gpu, tasks: int, arguments: tuple[Any, ...]) -> None:
-        """Through the driver itself: Numba's own launch takes longer than most of these kernels do."""
+        """Through the driver itself: Numba's own launch works out each argument's type anew, in Python."""
         key = gpu, *[value.dtype if type(value) is DeviceArray else type(value) for value in arguments]
         loaded = self._loaded.get(key) or self._loaded.setdefault(key, self._load(gpu, arguments))
         plain = tuple(
