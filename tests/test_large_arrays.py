@@ -30,18 +30,51 @@ def every_kind_of_float(dtype):
     return np.concatenate([patterns[np.isfinite(patterns)], others])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid"])
-def test_approximations_are_within_4_ulp(name, dtype):
+APPROXIMATED = "exp expm1 log log1p tanh sigmoid sinh cosh asin acos atan atan2".split()
+
+
+def arguments_for(name, dtype):
     x = every_kind_of_float(dtype)
-    got = nt.function(lambda x: getattr(nt, name)(x) * 1)(x).numpy()  # In a chain, the op's own polynomial runs.
+    if name != "atan2":
+        return [x]
+    pairs = np.array(list(itertools.product(x[-11:], repeat=2))).T
+    return [np.append(x, pairs[0]), np.append(np.roll(x, 1001), pairs[1])]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", APPROXIMATED)
+def test_approximations_are_within_4_ulp(name, dtype):
+    arguments = arguments_for(name, dtype)
+    got = getattr(nt, name)(*arguments).numpy()
     with np.errstate(all="ignore"):
-        exact = getattr(np, name, scipy.special.expit)(x.astype(np.longdouble))
+        exact = getattr(np, name, scipy.special.expit)(*(x.astype(np.longdouble) for x in arguments))
         want = exact.astype(dtype)
         ordinary = np.isfinite(want) & (want != 0)
         assert (np.abs(got - exact) / np.spacing(np.abs(want)))[ordinary].max() <= 4
     np.testing.assert_array_equal(got[~ordinary], want[~ordinary])
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", [*APPROXIMATED, "sin", "softplus"])
+def test_values_depend_neither_on_the_size_nor_on_fusing(name, dtype):
+    def compute(*arguments):
+        return nt.log1p(getattr(nt, name)(*(x * 0.3 for x in arguments)) * 3) + 1
+
+    arguments = arguments_for(name, dtype)
+    fused = nt.function(compute)(*arguments).numpy()
+    np.testing.assert_array_equal(compute(*arguments), fused)
+    for rows in [slice(None, None, 17), *(slice(row, row + 1) for row in range(0, len(fused), 9973))]:
+        np.testing.assert_array_equal(compute(*(nt.constant(x[rows]) for x in arguments)), fused[rows])
+
+
+@pytest.mark.parametrize("function", [nt.sigmoid, lambda x: nt.exp(x) * 2, lambda x: nt.tanh(x) + 1])
+def test_a_value_on_a_learned_boundary_keeps_its_bucket_in_a_small_batch(function):
+    x, fc = np.random.default_rng(0).integers(1, 60, 2 * LARGE).astype(np.float32) / 20, nt.feature_column
+    layer = nt.layers.DenseFeatures(
+        fc.bucketized_column(fc.numeric_column("x", normalizer_fn=function), num_buckets=30)
+    )
+    np.testing.assert_array_equal(layer.adapt({"x": x})({"x": x})[:999], layer({"x": x[:999]}))
 
 
 @pytest.mark.parametrize(("source", "target"), list(itertools.permutations(DTYPES, 2)))

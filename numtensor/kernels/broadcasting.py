@@ -1,5 +1,6 @@
 """Running elementwise work on large arrays: laying broadcast operands out for one loop, on all threads."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -45,6 +46,26 @@ def run_chain(links: tuple[Link, ...], arrays: Sequence[NDArray[Any]], shape: tu
     nanoseconds = sum(array.nbytes for array in flat) / 40 + out.size * len(links) / 16
     refusals = threads.in_parts(lambda *part: kernel(*part, width, *flat), out.size // (narrow or 1), nanoseconds)
     return None if any(refusals) else out
+
+
+def by_kernel(name: str) -> Callable[..., NDArray[Any]]:
+    """A rule for floats as a function of small arrays. NumPy's would give other last bits than large arrays get."""
+
+    @functools.cache
+    def compiled(dtype: np.dtype[Any], count: int) -> Callable[..., bool]:
+        return kernels.chains.kernel(((dtype, FULL),) * count, (Link(name, tuple(range(count)), dtype),), False, 0)
+
+    def function(*arrays: NDArray[Any]) -> NDArray[Any]:
+        if arrays[0].shape != arrays[-1].shape:
+            arrays = tuple(array.copy() for array in np.broadcast_arrays(*arrays))
+        out = np.empty(arrays[0].shape, dtype := arrays[0].dtype)
+        flat = [out.ravel(), *map(np.ndarray.ravel, arrays)]
+        if dtype.itemsize == 2:
+            flat = [array.view(np.uint16) for array in flat]
+        compiled(dtype, len(arrays))(0, out.size, out.size or 1, *flat)
+        return out
+
+    return function
 
 
 def run_numpy(

@@ -113,7 +113,6 @@ RULES = _rules(
     pow=lambda x, y: x**y,
     pow_integer=lambda x, y: _power(x, y),
     refuses_pow_integer=lambda x, y: y < 0,
-    atan2=lambda y, x: np.arctan2(y, x),
     maximum=lambda x, y: _larger(x, y),
     minimum=lambda x, y: _smaller(x, y),
     clip_by_value=lambda x, low, high: _larger(_smaller(x, high), low),
@@ -144,11 +143,6 @@ RULES = _rules(
     sin=lambda x: np.sin(x),
     cos=lambda x: np.cos(x),
     tan=lambda x: np.tan(x),
-    asin=lambda x: np.arcsin(x),
-    acos=lambda x: np.arccos(x),
-    atan=lambda x: np.arctan(x),
-    sinh=lambda x: np.sinh(x),
-    cosh=lambda x: np.cosh(x),
     cast=lambda x: x,
 )
 

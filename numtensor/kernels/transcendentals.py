@@ -1,4 +1,4 @@
-"""Exponentials and logarithms without branches or library calls, so that LLVM can vectorise a loop around them.
+"""Exponentials, logarithms and angles without branches or library calls, so that LLVM can vectorise a loop around them.
 
 Each reduces its argument to a small range and sums a Taylor series there. All are within 4 ulp.
 """
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.kernels.compiling import approximation
+from numtensor.kernels.scalars import sqrt
 
 
 @approximation
@@ -21,19 +22,23 @@ def polynomial(x: Any, coefficients: tuple[Any, ...]) -> Any:
     return total
 
 
-def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int) -> dict[str, Any]:
+def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int, angle_terms: int) -> dict[str, Any]:
     info = np.finfo(real)
     digits, bias, smallest = info.nmant, info.maxexp - 1, info.smallest_normal
     zero, quarter, one, two, infinity, nan = map(real, (0, 0.25, 1, 2, math.inf, math.nan))
+    pi, tan_of_eighth = real(math.pi), real(math.tan(math.pi / 8))
+    pi_low = real(math.pi - float(pi) + math.sin(math.pi))  # The sine is what `math.pi` lacks.
     # The high part has few digits, so its product with any exponent is exact.
     ln2_high = real(math.floor(math.log(2) * 2 ** (digits // 2)) / 2 ** (digits // 2))
     ln2_low, per_ln2 = real(Decimal(2).ln() - Decimal(float(ln2_high))), real(1 / math.log(2))
     rounder = real(1.5 * 2**digits)  # Adding it leaves the nearest integer in the low bits.
     rounder_bits, root_half_bits = rounder.view(integer), real(math.sqrt(0.5)).view(integer)
-    overflow, underflow, flat = real((bias + 2) * math.log(2)), real(-(bias + digits + 2) * math.log(2)), real(40)
+    overflow, underflow, flat = real((bias + 3) * math.log(2)), real(-(bias + digits + 2) * math.log(2)), real(40)
     denormal_scale = real(2**digits)
     exp_series = tuple(real(1 / math.factorial(power)) for power in range(exp_degree, 1, -1))
     log_series = tuple(real(2 / (2 * term + 1)) for term in range(log_terms, 0, -1))
+    sinh_series = tuple(real(1 / math.factorial(2 * term + 1)) for term in range(log_terms, 0, -1))
+    angle_series = tuple(real((-1) ** term / (2 * term + 1)) for term in range(angle_terms, 0, -1))
 
     @approximation
     def power_of_two(exponent: Any) -> Any:
@@ -71,6 +76,49 @@ def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int) -> dict
         return (one if x >= zero else small) / (one + small)
 
     @approximation
+    def half_exp(x: Any) -> Any:
+        """It is finite a little further than `exp`."""
+        a, b, p = reduced(x, zero)
+        return (one + p) * power_of_two(a) * power_of_two(b - 1)
+
+    @approximation
+    def cosh(x: Any) -> Any:
+        half = half_exp(abs(x))
+        return half + quarter / half
+
+    @approximation
+    def sinh(x: Any) -> Any:
+        size = abs(x)
+        half, near = half_exp(size), size + size * size * size * polynomial(size * size, sinh_series)
+        return math.copysign(near if size < one else half - quarter / half, x)
+
+    @approximation
+    def atan2(y: Any, x: Any) -> Any:
+        """The nearest multiple of pi / 4, and a series for the rest."""
+        rise, run = abs(y), abs(x)
+        steep, backward = rise > run, math.copysign(one, x) < zero
+        slope = (run if steep else rise) / (rise if steep else run)
+        slope = (one if rise > zero else zero) if rise == run else slope
+        diagonal = slope > tan_of_eighth
+        rest = (slope - one) / (slope + one) if diagonal else slope
+        turn = quarter if diagonal else two * quarter if steep else zero
+        turn, rest = one - turn if backward else turn, -rest if steep != backward else rest
+        tail = rest * rest * rest * polynomial(rest * rest, angle_series) + turn * pi_low
+        return math.copysign(turn * pi + (rest + tail), y)
+
+    @approximation
+    def atan(x: Any) -> Any:
+        return atan2(x, one)
+
+    @approximation
+    def asin(x: Any) -> Any:
+        return atan2(x, sqrt((one - x) * (one + x)))
+
+    @approximation
+    def acos(x: Any) -> Any:
+        return atan2(sqrt((one - x) * (one + x)), x)
+
+    @approximation
     def exponent_of(x: Any) -> Any:
         """The power of two that brings a normal `x` between the root of a half and the root of two."""
         return integer(integer(real(x).view(integer) - root_half_bits) >> digits)
@@ -98,8 +146,8 @@ def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int) -> dict
         scale = power_of_two(2 - exponent)
         return log_of(total, exponent, x * quarter * scale + (scale * quarter - one)) if total != one else x
 
-    functions = (exp, expm1, tanh, sigmoid, log, log1p)
+    functions = (exp, expm1, tanh, sigmoid, cosh, sinh, atan2, atan, asin, acos, log, log1p)
     return {f"{function.__name__}_{real.__name__}": function for function in functions}
 
 
-RULES = _functions(np.float32, np.int32, 7, 4) | _functions(np.float64, np.int64, 13, 10)
+RULES = _functions(np.float32, np.int32, 7, 4, 8) | _functions(np.float64, np.int64, 13, 10, 19)

@@ -8,8 +8,9 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.kernels.broadcasting import by_kernel
 from numtensor.ops.arguments import borrowed, of_one_dtype
-from numtensor.ops.elementwise import FLOATS, NUMBERS, SIGNED, Elementwise, Large, binary, unary
+from numtensor.ops.elementwise import FLOATS, NUMBERS, SIGNED, Elementwise, binary, unary
 from numtensor.ops.fusing import fused
 from numtensor.ops.string_pairs import joined_pairwise
 from numtensor.tensor.operators import operator
@@ -61,9 +62,6 @@ __all__ = [
     "truediv",
 ]
 
-_ALONE, _NUMPY = Large.NUMPY_IF_ALONE, Large.NUMPY
-_ONE, _FLAT_FROM = np.array(1.0), np.array(40.0)  # NumPy is slow to convert Python's numbers.
-
 
 def _nonzero(divisor: Array) -> Array:
     if divisor.dtype.kind != "f" and (np.count_nonzero(divisor) < divisor.size if divisor.ndim else not divisor):
@@ -91,9 +89,9 @@ def _pow(x: Array, y: Array) -> Array:
     return np.power(x, y)
 
 
-def _sigmoid(x: Array) -> Array:
-    grown = np.exp(np.minimum(x.astype(np.float64, copy=False), _FLAT_FROM))
-    return (grown / (grown + _ONE)).astype(x.dtype, copy=False)
+def _approximated(name: str, *gradients: Callable[..., Any]) -> Elementwise:
+    """A value must not depend on the size of its batch: one that is a learned boundary would change its bucket."""
+    return Elementwise(name, by_kernel(name), FLOATS, *gradients)
 
 
 def _only_where(condition: Any, g: Any) -> Any:
@@ -150,13 +148,10 @@ minimum = binary(
     "smaller of `x` and `y`",
 )
 atan2 = binary(
-    Elementwise(
+    _approximated(
         "atan2",
-        np.arctan2,
-        FLOATS,
         lambda g, z, y, x: g * x / (x * x + y * y),
         lambda g, z, y, x: -g * y / (x * x + y * y),
-        large=_NUMPY,
     ),
     "angle of the point whose ordinate is the first operand and whose abscissa is the second",
 )
@@ -170,22 +165,22 @@ rsqrt = unary(Elementwise("rsqrt", lambda x: 1 / np.sqrt(x), FLOATS, lambda g, y
 floor = unary(Elementwise("floor", np.floor, FLOATS), "largest whole number that is not above `x`")
 ceil = unary(Elementwise("ceil", np.ceil, FLOATS), "smallest whole number that is not below `x`")
 rint = unary(Elementwise("rint", np.rint, FLOATS), "nearest whole number, with ties to even")
-sigmoid = unary(Elementwise("sigmoid", _sigmoid, FLOATS, lambda g, y, x: g * y * (1 - y)), "`1 / (1 + exp(-x))`")
-exp = unary(Elementwise("exp", np.exp, FLOATS, lambda g, y, x: g * y, large=_ALONE), "`e ** x`")
-expm1 = unary(Elementwise("expm1", np.expm1, FLOATS, lambda g, y, x: g * exp(x), large=_ALONE), "`exp(x) - 1`")
-log = unary(Elementwise("log", np.log, FLOATS, lambda g, y, x: g / x, large=_ALONE), "natural logarithm")
-log1p = unary(Elementwise("log1p", np.log1p, FLOATS, lambda g, y, x: g / (1 + x), large=_ALONE), "`log(1 + x)`")
-tanh = unary(Elementwise("tanh", np.tanh, FLOATS, lambda g, y, x: g * (1 - y * y), large=_ALONE), "hyperbolic tangent")
-sin = unary(Elementwise("sin", np.sin, FLOATS, lambda g, y, x: g * cos(x), large=_NUMPY), "sine")
-cos: Callable[..., Any] = unary(Elementwise("cos", np.cos, FLOATS, lambda g, y, x: -g * sin(x), large=_NUMPY), "cosine")
-tan = unary(Elementwise("tan", np.tan, FLOATS, lambda g, y, x: g * (1 + y * y), large=_NUMPY), "tangent")
-asin = unary(Elementwise("asin", np.arcsin, FLOATS, lambda g, y, x: g * rsqrt(1 - x * x), large=_NUMPY), "arcsine")
-acos = unary(Elementwise("acos", np.arccos, FLOATS, lambda g, y, x: -g * rsqrt(1 - x * x), large=_NUMPY), "arccosine")
-atan = unary(Elementwise("atan", np.arctan, FLOATS, lambda g, y, x: g / (1 + x * x), large=_NUMPY), "arctangent")
-sinh = unary(Elementwise("sinh", np.sinh, FLOATS, lambda g, y, x: g * cosh(x), large=_NUMPY), "hyperbolic sine")
-cosh: Callable[..., Any] = unary(
-    Elementwise("cosh", np.cosh, FLOATS, lambda g, y, x: g * sinh(x), large=_NUMPY), "hyperbolic cosine"
+sigmoid = unary(_approximated("sigmoid", lambda g, y, x: g * y * (1 - y)), "`1 / (1 + exp(-x))`")
+exp = unary(_approximated("exp", lambda g, y, x: g * y), "`e ** x`")
+expm1 = unary(_approximated("expm1", lambda g, y, x: g * exp(x)), "`exp(x) - 1`")
+log = unary(_approximated("log", lambda g, y, x: g / x), "natural logarithm")
+log1p = unary(_approximated("log1p", lambda g, y, x: g / (1 + x)), "`log(1 + x)`")
+tanh = unary(_approximated("tanh", lambda g, y, x: g * (1 - y * y)), "hyperbolic tangent")
+sin = unary(Elementwise("sin", np.sin, FLOATS, lambda g, y, x: g * cos(x), vectorised=False), "sine")
+cos: Callable[..., Any] = unary(
+    Elementwise("cos", np.cos, FLOATS, lambda g, y, x: -g * sin(x), vectorised=False), "cosine"
 )
+tan = unary(Elementwise("tan", np.tan, FLOATS, lambda g, y, x: g * (1 + y * y), vectorised=False), "tangent")
+asin = unary(_approximated("asin", lambda g, y, x: g * rsqrt(1 - x * x)), "arcsine")
+acos = unary(_approximated("acos", lambda g, y, x: -g * rsqrt(1 - x * x)), "arccosine")
+atan = unary(_approximated("atan", lambda g, y, x: g / (1 + x * x)), "arctangent")
+sinh = unary(_approximated("sinh", lambda g, y, x: g * cosh(x)), "hyperbolic sine")
+cosh: Callable[..., Any] = unary(_approximated("cosh", lambda g, y, x: g * sinh(x)), "hyperbolic cosine")
 
 _POW = Elementwise(
     "pow",
@@ -193,7 +188,7 @@ _POW = Elementwise(
     NUMBERS,
     lambda g, z, x, y: g * y * x ** ops.where(y == 0, y, y - 1),
     lambda g, z, x, y: g * z * log(ops.where(x > 0, x, 1)),
-    large=_NUMPY,
+    vectorised=False,
 )
 _CLIP = Elementwise(
     "clip_by_value",
@@ -239,6 +234,7 @@ def relu(features: Any, name: str | None = None) -> Any:
     return maximum(0, borrowed(features))
 
 
+@fused
 def softplus(features: Any, name: str | None = None) -> Any:
     """Elementwise `log(1 + exp(x))`, without overflow."""
     x = borrowed(features)

@@ -1,6 +1,5 @@
 """The kind of op that maps values to values: how one runs alone, and how several run as one loop."""
 
-import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -31,14 +30,6 @@ BOOL = np.dtype(bool)
 NUMBERS, SIGNED, FLOATS, BITS, ANYTHING = "iuf", "if", "f", "biu", "biufO"
 
 
-class Large(enum.Enum):
-    """What computes an op on a large array."""
-
-    KERNEL = enum.auto()
-    NUMPY_IF_ALONE = enum.auto()  # NumPy is as quick, and then the result does not depend on the size.
-    NUMPY = enum.auto()  # The scalar rule cannot be vectorised, so it would slow a whole chain down.
-
-
 class Elementwise(Op):
     """An op with a scalar rule of the same name in `kernels/scalars.py`. Its operands share one dtype.
 
@@ -47,6 +38,7 @@ class Elementwise(Op):
         kinds: The NumPy kinds of dtype that it takes.
         gradients: For each input, a function of the result's gradient, the result and the inputs.
         result: The result's dtype from the operands' dtype, if it differs.
+        vectorised: If the scalar rule cannot be, it would slow a whole chain down, so large arrays stay with NumPy.
         text: The rule for strings.
     """
 
@@ -57,12 +49,12 @@ class Elementwise(Op):
         kinds: str,
         *gradients: Callable[..., Any],
         result: Callable[..., np.dtype[Any]] | None = None,
-        large: Large = Large.KERNEL,
+        vectorised: bool = True,
         text: Callable[..., Dense] | None = None,
     ) -> None:
         gradient = self._gradient if gradients else None
         super().__init__(name, self._evaluate, self._infer, self._batch, gradient, per_value=True)
-        self.numpy, self.kinds, self.large = numpy, kinds, large
+        self.numpy, self.kinds, self._vectorised = numpy, kinds, vectorised
         self._gradients, self._result, self._text = gradients, result, text
 
     def result_dtype(self, dtypes: Sequence[np.dtype[Any]], **attributes: Any) -> np.dtype[Any]:
@@ -73,9 +65,7 @@ class Elementwise(Op):
 
     def has_kernel(self, dtypes: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> bool:
         # Through float32, a float16 would be rounded twice.
-        return (
-            self.large is not Large.NUMPY and dtypes[-1].kind != "O" and not (result == "e" and dtypes[-1].itemsize > 4)
-        )
+        return self._vectorised and dtypes[-1].kind != "O" and not (result == "e" and dtypes[-1].itemsize > 4)
 
     def _infer(self, *inputs: Any, **attributes: Any) -> Abstract:
         dtype = self.result_dtype([data.dtype for data in inputs], **attributes)
@@ -104,7 +94,7 @@ class Elementwise(Op):
         broadcast = np.broadcast(*inputs)
         if broadcast.size < LARGE:
             return np.asarray(self.numpy(*inputs, **attributes))
-        if self.large is Large.KERNEL and self.has_kernel(dtypes, dtype):
+        if self.has_kernel(dtypes, dtype):
             out = run_chain(links, inputs, broadcast.shape)
             if out is not None:
                 return out

@@ -25,7 +25,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def fused(compose: Function) -> Function:
-    """Only for arithmetic that gives the same bits fused. Exponentials and the like do not."""
+    """The results are the same, bit for bit."""
     traced = functools.cache(lambda: registered("function")(compose))
 
     @functools.wraps(compose)

@@ -47,6 +47,7 @@ def _peak(x: Any, axis: Any) -> Tensor:
     return ops.where(ops.is_finite(peak), peak, 0)
 
 
+@fused
 def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """`log(sum(exp(x)))` along `axis`, without overflow."""
     x = operand(input_tensor)
@@ -55,6 +56,7 @@ def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False
     return total + ops.reshape(peak, ops.shapes.sizes(total))
 
 
+@fused
 def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
     """Exponentials that add up to 1 along `axis`, by default the last."""
     x, axis = borrowed(logits), -1 if axis is None else axis
@@ -62,6 +64,7 @@ def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
     return grown / ops.reduce_sum(grown, axis, keepdims=True)
 
 
+@fused
 def log_softmax(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
     x, axis = operand(logits), -1 if axis is None else axis
@@ -91,6 +94,7 @@ def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | N
     return tensor * ops.rsqrt(ops.maximum(ops.reduce_sum(ops.square(tensor), axis, keepdims=True), epsilon))
 
 
+@fused
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Tensor:
     """Scale down so that the length along `axes`, or of all values, is at most `clip_norm`."""
     x = operand(t)
