@@ -30,8 +30,24 @@ def advice_for(name: str) -> str:
     return f": {_ADVICE[name]}." if name in _ADVICE else ""
 
 
-def absent_name(name: str) -> object:
+def _whereabouts(name: str) -> str:
     modules = {home: vars(sys.modules[own]) for home in _HOMES if (own := f"numtensor.{home}") in sys.modules}
     homes = [home for home, own in modules.items() if name in own.get("__all__", ()) or name in own.get("_RENAMED", ())]
-    advice = f": use nt.{homes[0]}.{name}." if homes else advice_for(name)
-    raise AttributeError(f"module 'numtensor' has no attribute {name!r}{advice}")
+    return f": use nt.{homes[0]}.{name}." if homes else advice_for(name)
+
+
+def absent_name(name: str) -> object:
+    raise AttributeError(f"module 'numtensor' has no attribute {name!r}{_whereabouts(name)}")
+
+
+class _AbsentModules:
+    """Asked last, about imports that would fail. `from numtensor import keras` drops the words of `absent_name`."""
+
+    @staticmethod
+    def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:
+        package, _, name = fullname.partition(".")
+        if package == "numtensor" and (advice := _whereabouts(name)):
+            raise ModuleNotFoundError(f"numtensor has no {name!r}{advice}")
+
+
+sys.meta_path.append(_AbsentModules)

@@ -51,3 +51,18 @@ def test_a_moved_name_points_to_names_that_exist(name):
 def test_help_lists_what_a_namespace_takes_from_elsewhere():
     assert "regex_replace(" in pydoc.plain(pydoc.render_doc(nt.strings))
     assert {"cast", "float32", "Tensor"} <= set(nt.__all__) and "public_names" not in nt.__all__
+
+
+@pytest.mark.parametrize(
+    ("statement", "place"),
+    [
+        ("from numtensor import keras", "nt.interop.keras"),
+        ("from numtensor.keras import layers", "nt.layers"),
+        ("import numtensor.keras.layers", "nt.layers"),
+        ("from numtensor import Session", "nt.compat.v1.Session"),
+        ("from numtensor import nothing", "cannot import name 'nothing'"),
+    ],
+)
+def test_importing_a_moved_name_says_where_it_is(statement, place):
+    with pytest.raises(ImportError, match=place):
+        exec(statement, {})
