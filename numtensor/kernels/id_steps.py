@@ -6,7 +6,7 @@ from numtensor.kernels.codes import DONE, MISSING, NO_ROOM, UNKNOWN
 from numtensor.kernels.compiling import Bytes, Int64s, Step, Texts, UInt64s, Values
 from numtensor.kernels.fingerprint import fingerprint, fingerprint_cat
 from numtensor.kernels.intrinsics import TEXT_LOOKAHEAD, add_to, prefetch
-from numtensor.kernels.rules import DECIMAL_BYTES, bucket_of, hash_bucket, write_decimal
+from numtensor.kernels.rules import DECIMAL_BYTES, count_edges, hash_bucket, write_decimal
 
 DECIMAL_WORDS = -(-DECIMAL_BYTES // 8)
 
@@ -125,12 +125,13 @@ def bucketize(
     ids: Int64s,
 ) -> int:
     """`values` and `valid` start at the tile. `reachable` boundaries fit the dtype; the rest are above it."""
+    count_edges(boundaries, reachable, values, 0, rows * width, True, ids)
     for j in range(width):
-        for row in range(rows):
+        default = defaults[j]
+        for row in range(rows):  # By itself this is vectorised, so that gaps are not mispredicted.
             i = row * width + j
-            value = values[i]
-            found = j * buckets + (bucket_of(value, boundaries, reachable) if reachable else 0)
-            ids[i] = defaults[j] if value != value or (gaps and not valid[i]) else found
+            gap = int64(valid[i]) - 1 if gaps else -int64(values[i] != values[i])
+            ids[i] = ((ids[i] + j * buckets) & ~gap) | (default & gap)
     return DONE
 
 

@@ -1,9 +1,10 @@
 """Steps that write a tile's features. `out` points at the column's place in the tile's first row."""
 
 import math
+import sys
 from collections.abc import Callable
 
-from numpy import float32, float64, uint64
+from numpy import float32, float64, int32, int64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, SUM
 from numtensor.kernels.compiling import Bytes, Doubles, Floats, Int64s, Step, Values, scalar
@@ -11,6 +12,7 @@ from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, regist
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
 _GLIMPSE = 32
+_LARGEST = sys.float_info.max  # Comparing with infinity would compile to a branch.
 _LOOKAHEAD = 24  # Rows between asking for an embedding and copying it.
 
 
@@ -29,9 +31,17 @@ def _fetch_next_tile(values: Values, count: int) -> None:
 
 
 @scalar
+def _or_nan(values: Values, valid: Bytes, gaps: int, position: int) -> float64:
+    """By bits, because a branch on gaps would be mispredicted."""
+    value = float64(values[position])
+    return int64(value.view(int64) | (int64(valid[position]) - 1)).view(float64) if gaps else value
+
+
+@scalar
 def _number(values: Values, valid: Bytes, gaps: int, position: int, default: float32) -> float32:
     value = float32(values[position])
-    return default if value != value or (gaps and not valid[position]) else value
+    value = int32(value.view(int32) | (int32(valid[position]) - 1)).view(float32) if gaps else value
+    return default if value != value else value
 
 
 @Step
@@ -65,13 +75,16 @@ def _standardise(
     stride: int,
 ) -> None:
     mean, scale, default, fill = terms[4 * j], terms[4 * j + 1], terms[4 * j + 2], terms[4 * j + 3]
+    filled = (fill - mean) * scale
+    of_gap = (default - mean) * scale if abs(default) < math.inf else filled
     for row in range(rows):
-        value = float64(values[row * width + j])
-        value = default if (value != value) | (gaps != 0 and not valid[row * width + j]) else value
-        missing = not abs(value) < math.inf
-        out[row * stride + j] = ((fill if missing else value) - mean) * scale
-        if flag:
-            out[row * stride + width] = missing | (j > 0 and out[row * stride + width] > 0)
+        value = _or_nan(values, valid, gaps, row * width + j)
+        cell = (value - mean) * scale if abs(value) <= _LARGEST else filled
+        out[row * stride + j] = of_gap if value != value else cell
+    for row in range(rows if flag else 0):
+        value = _or_nan(values, valid, gaps, row * width + j)
+        missing = (not abs(value) <= _LARGEST) & ((value == value) | (not abs(default) <= _LARGEST))
+        out[row * stride + width] = missing | (j > 0 and out[row * stride + width] > 0)
 
 
 @Step
@@ -108,8 +121,9 @@ def weight_at(weights: Floats, weighted: int, position: int) -> float32:
 @Step
 def write_one_hot(rows: int, ids: Int64s, buckets: int, out: Floats, stride: int) -> int:
     """`write_counts` for one unweighted id a row. It only stores, so it never waits for the output to be read."""
+    one = min(buckets, 1)  # If the compiler knew this, it would branch between storing 0 and 1.
     for row in range(rows):
-        known = uint64(ids[row]) < uint64(buckets)
+        known = int64(uint64(ids[row]) < uint64(buckets)) & one
         out[row * stride + ids[row] * known] = known
     return DONE
 

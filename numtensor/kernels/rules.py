@@ -5,20 +5,32 @@ import math
 from numpy import float32, int64, uint64
 
 from numtensor.kernels.codes import MEAN, SQRTN
-from numtensor.kernels.compiling import Bytes, Floats, UInt64, Values, scalar
+from numtensor.kernels.compiling import Bytes, Floats, Int64s, UInt64, Values, scalar
 
+_FEW_EDGES = 16
 DECIMAL_BYTES = 20  # Enough for 2**64 - 1, and for -2**63 with its sign.
 
 
 @scalar
-def bucket_of(value: float, boundaries: Values, count: int) -> int:
-    """How many of the `count` sorted boundaries, at least one, are `<= value`. No branch depends on the value."""
-    low = 0
-    while count > 1:
-        half = count >> 1
-        low += half * (boundaries[low + half - 1] <= value)
-        count -= half
-    return low + (boundaries[low] <= value)
+def count_edges(edges: Values, span: int, values: Values, start: int, stop: int, right: int, out: Int64s) -> None:
+    """For each value, how many of the `span` sorted edges are below it, or with `right` not above it.
+
+    Each comparison is made for all the values in turn. Value by value, the compiler would branch on them.
+    """
+    for i in range(start, stop):
+        out[uint64(i)] = 0
+    if span <= _FEW_EDGES:
+        for k in range(span):
+            edge = edges[k]
+            for i in range(start, stop):
+                out[uint64(i)] += edge <= values[uint64(i)] if right else edge < values[uint64(i)]
+        return
+    while span:
+        half = (span + 1) >> 1
+        for i in range(start, stop):
+            edge, value = edges[uint64(out[uint64(i)] + half - 1)], values[uint64(i)]
+            out[uint64(i)] += half * (edge <= value if right else edge < value)
+        span -= half
 
 
 @scalar

@@ -7,6 +7,7 @@ from numpy import float64, int64, uint64
 
 from numtensor.kernels.compiling import Doubles, Inputs, Int32s, Int64s, Kernel, Outputs, scalar
 from numtensor.kernels.folding import plus
+from numtensor.kernels.rules import count_edges
 
 _IN_STEP = 256  # Searching for this many values at once hides the wait for each edge.
 
@@ -32,19 +33,6 @@ def moments(values: Inputs, rows: int, counts: Doubles, means: Doubles, squares:
         counts[run], means[run], squares[run] = count, origin + mean, spread
 
 
-@scalar
-def _search(edges: Any, values: Any, start: int, stop: int, right: int, out: Any) -> None:
-    for i in range(start, stop):
-        out[uint64(i)] = 0
-    span = len(edges)
-    while span:
-        half = (span + 1) >> 1
-        for i in range(start, stop):
-            edge, value = edges[uint64(out[uint64(i)] + half - 1)], values[uint64(i)]
-            out[uint64(i)] += half * (edge <= value if right else edge < value)
-        span -= half
-
-
 @Kernel
 def search(edges: Inputs, values: Inputs, rows: int, right: int, out: Int64s) -> None:
     """Each of the `rows` rows of values has a row of edges."""
@@ -62,7 +50,7 @@ def _search_row(edges: Any, values: Any, right: int, out: Any) -> None:
         of_nan -= 1
     for start in range(0, len(values), _IN_STEP):
         stop = min(start + _IN_STEP, len(values))
-        _search(edges, values, start, stop, right, out)
+        count_edges(edges, len(edges), values, start, stop, right, out)
         for i in range(start, stop):
             out[uint64(i)] = out[uint64(i)] if values[uint64(i)] == values[uint64(i)] else of_nan
 
