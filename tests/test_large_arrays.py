@@ -3,6 +3,8 @@
 import itertools
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.special
 from hypothesis import given, settings
@@ -235,3 +237,33 @@ def test_the_first_extreme_of_a_long_vector(threads):
     assert (int(nt.argmax(x)), int(nt.argmin(x)), nt.argmax(x[None], 1).shape) == (1_000_000, 0, (1,))
     x[[2_000_000, 2_999_999]] = np.nan
     assert int(nt.argmax(x)) == 2_000_000
+
+
+@pytest.mark.parametrize("words", [["a", "b"], ["b", "c"], ["a", "b", "a"]], ids=["once", "absent", "twice"])
+@pytest.mark.parametrize("lowest", [0, -1])
+def test_coded_text_is_compared_with_one_word(words, lowest):
+    codes = np.random.default_rng(0).integers(lowest, len(words), 5000)
+    x = nt.constant(pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), words))
+    want = [None if code < 0 else words[code] == "a" for code in codes]
+    np.testing.assert_array_equal(nt.is_missing(x == "a"), codes < 0)
+    np.testing.assert_array_equal(nt.boolean_mask(x == "a", codes >= 0), [own for own in want if own is not None])
+
+
+@pytest.mark.parametrize("swapped", [None, 0, 2**16 - 1, 2**17 - 1, LARGE - 2])
+def test_reorder_finds_a_single_pair_out_of_order(swapped, threads):
+    indices, order = np.argwhere(np.ones((LARGE // 4, 4))), np.arange(LARGE)
+    if swapped is not None:
+        order[swapped : swapped + 2] = swapped + 1, swapped
+    got = nt.sparse.reorder(nt.SparseTensor(indices[order], order, [LARGE // 4, 4]))
+    np.testing.assert_array_equal(got.values, np.arange(LARGE))
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 100])
+@pytest.mark.parametrize("dtype", ["float32", "Int64"])
+def test_buckets_with_few_and_many_boundaries(count, dtype):
+    random, fc = np.random.default_rng(count), nt.feature_column
+    boundaries, x = np.arange(count) * 3, pd.Series(random.integers(-2, 3 * count, 3000), dtype=dtype)
+    x[gaps := random.random(len(x)) < 0.5] = None
+    got = nt.layers.DenseFeatures(fc.bucketized_column(fc.numeric_column("x"), boundaries.tolist()))({"x": x})
+    want = np.eye(count + 1)[boundaries.searchsorted(x.fillna(0).to_numpy(int), "right")] * ~gaps[:, None]
+    np.testing.assert_array_equal(got, want)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.tensor.storage import Array
 from numtensor.tracing import columns
 from numtensor.tracing.columns import Column
@@ -12,6 +13,7 @@ BLOCK_ROWS = 1 << 17
 BLOCK_BYTES = 1 << 23
 
 _GROWTH = 16
+_COLUMNS_TO_A_BLOCK, _WIDEST = 128, 8  # Each column of each block costs Python, so wide elements get larger blocks.
 _OBJECT_BYTES = 500  # What a leaf takes beside its values, until it is packed into a column.
 
 
@@ -48,6 +50,8 @@ class Block:
         return Block([columns.taken(column, rows) for column in self.columns], len(rows))
 
     def on(self, gpu: Any, aside: bool = False) -> "Block":
+        if not OPENED:
+            return self
         later: Any = [] if aside else None
         block = Block([columns.on(column, gpu, later) for column in self.columns], self.count, self.error)
         if later:
@@ -108,13 +112,13 @@ def attempted(make: Callable[[Any, int], Block], source: Any, first: int = 0) ->
 class Sizer:
     """How many elements to handle next so that their memory stays near BLOCK_BYTES."""
 
-    def __init__(self, element_bytes: float | None = None) -> None:
+    def __init__(self, element_bytes: float | None = None, width: int = 1) -> None:
+        self._scale = min(max(width / _COLUMNS_TO_A_BLOCK, 1), _WIDEST)
         self.size = 1 if element_bytes is None else self._fitting(element_bytes)
 
-    @staticmethod
-    def _fitting(element_bytes: float) -> int:
+    def _fitting(self, element_bytes: float) -> int:
         """A power of two, so that usual batches need no rows from the next block."""
-        return 1 << (int(max(1, min(BLOCK_ROWS, BLOCK_BYTES // max(element_bytes, 1)))).bit_length() - 1)
+        return 1 << (int(max(1, min(BLOCK_ROWS, self._scale * BLOCK_BYTES // max(element_bytes, 1)))).bit_length() - 1)
 
     def saw(self, nbytes: float, count: int) -> None:
         self.size = min(self._fitting(nbytes / count), max(self.size, count * _GROWTH))

@@ -19,11 +19,13 @@ from numtensor.tracing import columns
 WIDE_TABLE_BYTES = 1 << 22
 
 _NANOSECONDS_PER_GATHERED_VALUE = 1
+_LONG_GATHER = 1 << 13  # Over shorter ones, threads only fight for the GIL.
 
 
 class Source(Protocol):
     rows: int
     row_bytes: float
+    width: int  # How many columns.
 
     def take(self, rows: Array) -> Block: ...
 
@@ -32,7 +34,7 @@ class Table:
     """Elements in memory."""
 
     def __init__(self, block: Block) -> None:
-        self.block, self.rows = block, block.count
+        self.block, self.rows, self.width = block, block.count, len(block.columns)
         self.row_bytes = sum(columns.byte_size(_moved(column)) for column in block.columns) / max(block.count, 1)
 
     def take(self, rows: Array) -> Block:
@@ -40,7 +42,8 @@ class Table:
         if last - first == len(rows) - 1 and (rows[1:] - rows[:-1] == 1).all():
             return self.block[first : last + 1]
         own = self.block.columns
-        if len(own) > 3 and threads.worth_splitting(len(rows) * len(own) * _NANOSECONDS_PER_GATHERED_VALUE):
+        is_long = len(own) > 3 and len(rows) * max(self.row_bytes / len(own) / 8, 1) >= _LONG_GATHER
+        if is_long and threads.worth_splitting(len(rows) * len(own) * _NANOSECONDS_PER_GATHERED_VALUE):
             return Block(threads.parallel_map(lambda column: columns.taken(column, rows), own), len(rows))
         return self.block.take(rows)
 
@@ -49,12 +52,11 @@ class WideTable:
     """Elements with many single values, too large for the cache. Those values are kept as records."""
 
     def __init__(self, block: Block, narrow: list[int]) -> None:
-        self.rows, self.row_bytes = block.count, Table(block).row_bytes
+        self.rows, self.row_bytes, self.width = block.count, Table(block).row_bytes, len(block.columns)
         self._narrow, self._words = narrow, [getattr(block.columns[place], "words", None) for place in narrow]
         self._records = Records([_moved(block.columns[place]) for place in narrow])
-        self._others = Table(
-            Block([c for place, c in enumerate(block.columns) if place not in set(narrow)], block.count)
-        )
+        others = sorted(set(range(self.width)) - set(narrow))
+        self._others = Table(Block([block.columns[place] for place in others], block.count))
 
     def take(self, rows: Array) -> Block:
         found = self._others.take(rows).columns[:]
@@ -97,7 +99,8 @@ class Indexed(NamedTuple):
         return not all(isinstance(step, Collator) for step in self.steps)
 
     def blocks(self, request: Request) -> Iterator[Block]:
-        sizer = Sizer(None if self.may_fail else self.source.row_bytes * math.prod(self.order.padded_shape))
+        element_bytes = self.source.row_bytes * math.prod(self.order.padded_shape)
+        sizer = Sizer(None if self.may_fail else element_bytes, self.source.width)
         order = self.order if request.stop == math.inf else orders.Span(self.order, 0, request.stop)
         for numbers in order.blocks(request.start, request.epoch):
             for run in _without_padding(numbers):
@@ -124,6 +127,7 @@ class SideBySide:
         self._parts = parts
         self.rows = min(part.source.rows for part in parts)
         self.row_bytes = sum(part.source.row_bytes for part in parts)
+        self.width = sum(part.source.width for part in parts)
 
     def take(self, rows: Array) -> Block:
         return Block([column for part in self._parts for column in part.source.take(rows).columns], len(rows))

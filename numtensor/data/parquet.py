@@ -35,9 +35,13 @@ def _reading(path: str, row: int = 0) -> Iterator[None]:
         raise DataLossError(f"{path!r} is cut, damaged or not Parquet, from row {row:,} on ({error}).") from None
 
 
-def _flat(table: pa.Table) -> pa.Table:
+def _flat(table: pa.Table | pa.RecordBatch) -> Any:
     """A struct's fields become columns named "struct.field"."""
-    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+    return _flat(pa.table(table).flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+
+
+def _no_rows(schema: pa.Schema) -> Any:
+    return _flat(pa.Table.from_batches([], schema))
 
 
 def _column(path: str, name: str, array: Any, dtype: DType | None) -> Any:
@@ -78,7 +82,7 @@ class _Reader:
         self._fragments, self._schema, self._names, self._dtypes = fragments, schema, names, dtypes
         wanted = {name.rsplit(".", depth)[0] for name in names for depth in range(name.count(".") + 1)}
         self._read = [name for name in schema.names if name in wanted]
-        empty = _flat(schema.empty_table())
+        empty = _no_rows(schema)
         found = {name: _column(next(iter(fragments)), name, empty[name], dtypes.get(name)) for name in names}
         self.kinds = [row_kind(data) for data in found.values()]
         # Whether a decimal fits in an integer depends on its values, but every block must have one dtype.
@@ -88,7 +92,7 @@ class _Reader:
         fragment, row = self._fragments[path], 0
         with _reading(path):
             size = sum(group.total_byte_size for group in fragment.row_groups) / max(fragment.metadata.num_rows, 1)
-            options = {"batch_size": Sizer(size).size, "batch_readahead": 1}
+            options = {"batch_size": Sizer(size, len(self._names)).size, "batch_readahead": 1}
             fragment, schema = _keeping_codes(fragment, self._schema)
             batches = (
                 b for group in fragment.split_by_row_group() for b in group.to_batches(schema, self._read, **options)
@@ -97,10 +101,12 @@ class _Reader:
             with _reading(path, row):
                 if (batch := next(batches, None)) is None:
                     return
-            table, row = _flat(pa.Table.from_batches([batch])), row + len(batch)
+            table, row = _flat(batch), row + len(batch)
             found = [_column(path, name, table[name], self._dtypes[name]) for name in self._names]
             for name, data, kind in zip(self._names, found, self.kinds, strict=True):
-                if (len(batch) and not kind.admits(row_kind(data))) or isinstance(data, Ragged) != kind.is_row:
+                if kind.shape != () and (
+                    (len(batch) and not kind.admits(row_kind(data))) or isinstance(data, Ragged) != kind.is_row
+                ):
                     raise InvalidArgumentError(
                         f"{path!r}, column {name!r}: a list of fixed size is missing. Fill it first."
                     )
@@ -156,11 +162,7 @@ def read_parquet(
         schema = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidArgumentError(f"The files of {paths!r} do not agree: {error}. Read them one by one.") from None
-    present = [
-        name
-        for name in _flat(schema.empty_table()).column_names
-        if not name.startswith(("__index_level_", "__null_dask"))
-    ]
+    present = [name for name in _no_rows(schema).column_names if not name.startswith(("__index_level_", "__null_dask"))]
     names, label, wanted = chosen_names(next(iter(fragments)), present, columns, label, dtypes)
     reader = _Reader(fragments, schema, names, {name: as_dtype(dtype) for name, dtype in wanted.items()})
     node = FromFiles("read_parquet", order, reader, row_signature(names, label, reader.kinds))

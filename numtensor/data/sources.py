@@ -103,7 +103,7 @@ def whole(value: Any) -> InMemory:
 class Numbers:
     """Numbers that are computed from their row numbers."""
 
-    row_bytes = 8.0
+    row_bytes, width = 8.0, 1
 
     def __init__(self, numbers: range, dtype: DType) -> None:
         if not dtype.is_numeric:

@@ -19,6 +19,7 @@ class _ResidentTable:
 
     def __init__(self, source: Source, gpu: Any) -> None:
         self.source, self._gpu, self.rows, self.row_bytes = source, gpu, source.rows, source.row_bytes
+        self.width = source.width
         self._block: Block | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

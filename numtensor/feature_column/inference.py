@@ -24,7 +24,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.convert import borrowed_storage, exactly
 from numtensor.tensor.frames import column_names
 from numtensor.tensor.from_arrow import arrow, to_arrow
-from numtensor.tensor.storage import Ragged, missing_mask, take_rows
+from numtensor.tensor.storage import Ragged, missing_mask, slice_rows, take_rows
 from numtensor.tensor.strings import TEXT, Strings
 
 _SAMPLE_ROWS = 200_000
@@ -112,7 +112,7 @@ def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
     if whole.rows > _SAMPLE_ROWS:
         sample: Any = take_rows(data, _sampled_rows(whole.rows))
         # A sample can miss a rare second value.
-        data = data if len(data.shape) == 1 and len(to_arrow(sample).unique()) < 2 else sample
+        data = data if len(data.shape) == 1 and _is_constant(sample) else sample
     if whole.all_missing and not role:
         raise _UnsuitableError("it has only gaps.")
     kind = _declared_kind(column)
@@ -131,6 +131,11 @@ def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
     if kind == "dates" and not role:
         return _dates(key, to_arrow(data), gaps, _time_zone(column))
     return _text(key, data, gaps) if isinstance(data, Strings) and not role else _numbers(key, data, gaps, role)
+
+
+def _is_constant(vector: Any) -> bool:
+    head: Any = slice_rows(vector, 0, _ENOUGH_ROWS)
+    return len(to_arrow(head).unique()) < 2 and len(to_arrow(vector).unique()) < 2
 
 
 def _type_of(column: Any) -> Any:
@@ -224,11 +229,14 @@ def _text(key: str, data: Strings, gaps: bool) -> list[FeatureColumn]:
     if share(r"(\S+\s+){4}\S") > 0.5 and len(values) > min(_MOST_ONE_HOT, counts.sum() / 2):
         raise _UnsuitableError("it looks like free text. Give a column a separator=' ' to use its words.")
     _refuse_ids(len(values), counts.sum(), 5 if _ID_NAME.search(key) else _ENOUGH_ROWS)
-    return _categories(key, data)
+    return _vocabulary(key, len(values))
 
 
 def _categories(key: str, data: Any, separator: str | None = None) -> list[FeatureColumn]:
-    distinct = len(count_values(Feature(key, data)).most_frequent()[0])
+    return _vocabulary(key, len(count_values(Feature(key, data)).most_frequent()[0]), separator)
+
+
+def _vocabulary(key: str, distinct: int, separator: str | None = None) -> list[FeatureColumn]:
     if distinct <= _MOST_ONE_HOT:
         return [indicator_column(categorical_column_with_vocabulary(key, 10 * _MOST_ONE_HOT, separator=separator))]
     # Values that occur once then train the bucket that unknown ones will get.

@@ -9,7 +9,7 @@ from numtensor import kernels
 from numtensor.kernels import bulk, threads
 from numtensor.kernels.memory import INT64, allocate, contiguous
 
-_MANY = 1 << 12
+_MANY, _CACHED = 1 << 12, 1 << 16
 
 
 def flattened(coordinates: Any, shape: tuple[int, ...]) -> Any:
@@ -40,6 +40,18 @@ def nonzero(values: Any) -> Any:
 
     threads.in_parts(fill, len(out), 2 * out.size)
     return out
+
+
+def in_order(coordinates: Any, shape: tuple[int, ...]) -> bool:
+    """Whether a matrix of coordinates within the shape is known to be in row-major order."""
+    if math.prod(shape) >= 2**63:
+        return False
+
+    def ascends(start: int, stop: int) -> bool:
+        pieces = (flattened(coordinates[at : at + _CACHED + 1], shape) for at in range(start, stop, _CACHED))
+        return not any((keys[1:] < keys[:-1]).any() for keys in pieces)
+
+    return all(threads.in_parts(ascends, len(coordinates), coordinates.size))
 
 
 def row_major_order(coordinates: Any, shape: tuple[int, ...]) -> Any:

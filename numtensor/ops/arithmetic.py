@@ -89,6 +89,10 @@ def _pow(x: Array, y: Array) -> Array:
     return np.power(x, y)
 
 
+def _rsqrt(x: Array) -> Array:
+    return 1 / np.sqrt(x) if x.itemsize > 2 else _rsqrt(x.astype(np.float32)).astype(x.dtype)
+
+
 def _approximated(name: str, *gradients: Callable[..., Any]) -> Elementwise:
     """A value must not depend on the size of its batch: one that is a learned boundary would change its bucket."""
     return Elementwise(name, by_kernel(name), FLOATS, *gradients)
@@ -161,7 +165,7 @@ abs = unary(Elementwise("abs", np.abs, NUMBERS, lambda g, y, x: g * sign(x)), "a
 sign: Callable[..., Any] = unary(Elementwise("sign", np.sign, NUMBERS, lambda g, y, x: ops.zeros_like(x)), "-1, 0 or 1")
 square = unary(Elementwise("square", np.square, NUMBERS, lambda g, y, x: 2 * g * x), "`x * x`")
 sqrt = unary(Elementwise("sqrt", np.sqrt, FLOATS, lambda g, y, x: g / (2 * y)), "square root")
-rsqrt = unary(Elementwise("rsqrt", lambda x: 1 / np.sqrt(x), FLOATS, lambda g, y, x: -g * y / (2 * x)), "`1 / sqrt(x)`")
+rsqrt = unary(Elementwise("rsqrt", _rsqrt, FLOATS, lambda g, y, x: -g * y / (2 * x)), "`1 / sqrt(x)`")
 floor = unary(Elementwise("floor", np.floor, FLOATS), "largest whole number that is not above `x`")
 ceil = unary(Elementwise("ceil", np.ceil, FLOATS), "smallest whole number that is not below `x`")
 rint = unary(Elementwise("rint", np.rint, FLOATS), "nearest whole number, with ties to even")

@@ -160,7 +160,9 @@ _ORDER = Op(
 
 def reorder(sp_input: SparseTensor, name: str | None = None) -> SparseTensor:
     """The same entries in row-major order."""
-    _sizes(sp_input)
+    shape, data = _sizes(sp_input), sp_input._data
+    if isinstance(data, Sparse) and coordinates.in_order(data.indices, shape):
+        return sp_input
     return _picked(sp_input, apply(_ORDER, sp_input))
 
 

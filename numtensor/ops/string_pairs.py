@@ -26,7 +26,9 @@ from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
     Array,
     Dense,
+    Masked,
     reshaped,
+    to_array,
 )
 from numtensor.tensor.strings import BINARY, Strings, Words, bytes_of, text_from
 from numtensor.tensor.symbol import Abstract
@@ -70,10 +72,19 @@ def _equal_to(word: Array, array: pa.Array) -> Dense:
     return with_gaps_of(array, out)
 
 
+def _each_equal_to(word: Array, x: Strings) -> Dense:
+    if x.codes is not None and len(x.words.array) < x.codes.size and not x.words.array.null_count:
+        codes = np.flatnonzero(to_array(_equal_to(word, x.words.binary))).tolist()
+        if len(codes) < 2:  # Comparing codes is many times quicker than looking each up.
+            found = x.codes == codes[0] if codes else np.zeros(x.shape, bool)
+            return Masked(found, x.codes >= 0) if x.codes.min() < 0 else found
+    return by_word(functools.partial(_equal_to, word), x)
+
+
 def equal_pairwise(x: Strings, y: Strings) -> Any:
     for many, one in ((x, y), (y, x)):
         if math.prod(many.shape) > _MANY_COMPARED and math.prod(one.shape) == 1 and not one.to_arrow().null_count:
-            found = by_word(functools.partial(_equal_to, bytes_of(one.to_arrow())[0]), many)
+            found = _each_equal_to(bytes_of(one.to_arrow())[0], many)
             return reshaped(found, broadcast_shape("equal", x.shape, y.shape))
     arrays, shape = _spread((x, y))
     return reshaped(from_arrow(arrow("equal", *arrays)), shape)  # type: ignore[arg-type]

@@ -6,12 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import NoneType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numtensor.errors import InvalidArgumentError
 from numtensor.tensor.frames import column_names, columns_of
 from numtensor.tensor.from_python import DEEPEST_NESTING
 from numtensor.tensor.tensor import Tensor
 
 Path = tuple[Any, ...]
+
+_USUAL_LEAVES = {Tensor, np.ndarray, int}
 
 
 class Structure(NamedTuple):
@@ -93,7 +97,7 @@ def flatten(value: Any, lists: bool = False) -> tuple[Structure, list[Any]]:
 def _flatten(value: Any, lists: bool, leaves: list[Any], depth: int) -> Structure:
     if depth < 0:
         raise InvalidArgumentError(f"Dicts and tuples are nested more than {DEEPEST_NESTING} deep.")
-    if type(value) is not Tensor:
+    if type(value) not in _USUAL_LEAVES:
         if isinstance(value, tuple) or (lists and isinstance(value, list)):
             kind = type(value) if hasattr(value, "_fields") else tuple if isinstance(value, tuple) else list
             return Structure(kind, None, tuple([_flatten(item, lists, leaves, depth - 1) for item in value]))

@@ -46,7 +46,7 @@ def every_rule(x):
     links, last = [], 0
     for op in OPS.values():
         if isinstance(op, Elementwise) and x.dtype.kind in op.kinds and op.name not in ("cast", "select"):
-            count = getattr(op.numpy, "nin", None) or op.numpy.__code__.co_argcount
+            count = getattr(op.numpy, "nin", None) or op.numpy.__code__.co_argcount or 1 + (op.name == "atan2")
             links.append(Link(op.name, (last, 0, 1)[:count], op.result_dtype([x.dtype])))
             links.append(Link("cast", (len(links) + 1,), x.dtype))
             last = len(links) + 1
