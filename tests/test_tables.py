@@ -335,3 +335,12 @@ def test_values_never_move_between_records(records):
 def test_the_width_of_a_long_first_record(delimiter):
     record = delimiter.join(["1", '"' + f'x{delimiter}""' * 70_000 + '"', 'in"side', "", "3"])
     assert [x.numpy() for x in nt.io.decode_csv(record, [0, 0], delimiter, select_cols=[0, 4])] == [1, 3]
+
+
+def test_parquet_extension_columns_are_read_or_named(tmp_path):
+    images, path = np.arange(24.0).reshape(2, 3, 4), tmp_path / "table.parquet"
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(images)
+    pq.write_table(pa.table({"image": tensors, "id": pa.array([bytes(16)] * 2, pa.uuid())}), path)
+    np.testing.assert_array_equal(nt.data.read_parquet(path, ["image"]).batch(2).get_single_element()["image"], images)
+    with pytest.raises(nt.errors.DTypeError, match="column 'id'"):
+        nt.data.read_parquet(path)

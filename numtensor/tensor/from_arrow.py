@@ -32,6 +32,10 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
     if types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind):
         values = bits_of(array, 1) if types.is_boolean(kind) else _without_validity(array).to_numpy()
         return with_gaps(values, valid_of(array)) if array.null_count else values
+    if isinstance(kind, pa.FixedShapeTensorType) and not array.null_count:
+        cells, order = from_arrow(array.storage.flatten()), kind.permutation or []
+        if order == sorted(order) and not isinstance(cells, Ragged):
+            return reshaped(cells, (len(array), *kind.shape))
     if types.is_dictionary(kind):
         codes: Any = from_arrow(array.indices.cast(pa.int32()))
         codes = bulk.select(codes.valid, codes.values, -1) if isinstance(codes, Masked) else codes
@@ -88,6 +92,8 @@ def from_codes(codes: Array, categories: Dense | Ragged, lasting: bool = False) 
 def _one_chunk(array: pa.ChunkedArray) -> pa.Array:
     if array.num_chunks == 1:
         return array.chunk(0)
+    if not array.num_chunks:
+        return pa.nulls(0, array.type)
     if array.type in (pa.string(), pa.binary()):  # Together the chunks may pass the 2 GiB of 32-bit offsets.
         array = array.cast(BINARY)
     elif types.is_dictionary(array.type):  # Arrow cannot merge dictionaries of views, or with nulls.
