@@ -267,3 +267,13 @@ def test_buckets_with_few_and_many_boundaries(count, dtype):
     got = nt.layers.DenseFeatures(fc.bucketized_column(fc.numeric_column("x"), boundaries.tolist()))({"x": x})
     want = np.eye(count + 1)[boundaries.searchsorted(x.fillna(0).to_numpy(int), "right")] * ~gaps[:, None]
     np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("exponent", [0.5, 2, -1, 0.3])
+def test_a_power_is_the_same_in_a_batch_of_one_row(exponent, dtype):
+    x = np.random.default_rng(0).random((LARGE // 8, 9)).astype(dtype)
+    x[0, :2], y = (-np.inf, -0.0), np.full((len(x), 1), exponent, dtype)
+    rows = np.concatenate([nt.pow(x[row : row + 1], y[:1]) for row in range(1000)])
+    np.testing.assert_array_equal(nt.pow(x, y)[:1000], rows)
+    np.testing.assert_array_equal(nt.pow(x[:1000], exponent), rows)

@@ -63,6 +63,9 @@ __all__ = [
 ]
 
 
+_SHORT_CUTS = (0.5, np.sqrt), (2, np.square), (-1, np.reciprocal)
+
+
 def _nonzero(divisor: Array) -> Array:
     if divisor.dtype.kind != "f" and (np.count_nonzero(divisor) < divisor.size if divisor.ndim else not divisor):
         raise InvalidArgumentError("Integer division by zero.")
@@ -86,7 +89,12 @@ def _floordiv(x: Array, y: Array) -> Array:
 def _pow(x: Array, y: Array) -> Array:
     if y.dtype.kind == "i" and (y < 0).any():
         raise DTypeError("An integer cannot be raised to a negative power. Convert it to a float with nt.cast first.")
-    return np.power(x, y)
+    result = np.power(x, y)
+    # NumPy takes these short cuts only for a lone exponent, which a batch of one row has and a longer one has not.
+    for exponent, short_cut in _SHORT_CUTS if y.ndim and y.dtype.kind == "f" else ():
+        if np.count_nonzero(chosen := y == exponent):
+            short_cut(x, out=result, where=chosen)
+    return result
 
 
 def _rsqrt(x: Array) -> Array:
