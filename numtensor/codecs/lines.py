@@ -29,14 +29,15 @@ def padded(*parts: Any) -> Array:
 
 
 def chunks(
-    path: str, read: Callable[[int], bytes], whole: Callable[[Array], int], columns: int = 1
+    path: str, read: Callable[[int], bytes], whole: Callable[[Array], int], columns: int | None = None
 ) -> Iterator[tuple[Array, int]]:
     """Padded lines that all have an ending, with the number of the first. `whole` tells how many bytes are such.
 
-    Chunks start small, so that threads can share a short file, unless Python's work for many `columns` outweighs that.
+    Those to be cut into `columns` start small, so that threads can share a short file, unless Python's work for each
+    column outweighs that. Plain lines take little time to cut, and later steps gain from large blocks.
     """
     rest, line = np.empty(0, BYTE), 1
-    size = min(max(_FIRST_BYTES, columns * _COLUMN_BYTES), files.CHUNK_BYTES)
+    size = files.CHUNK_BYTES if columns is None else min(max(_FIRST_BYTES, columns * _COLUMN_BYTES), files.CHUNK_BYTES)
     while more := read(min(max(size, len(rest)), LONGEST_LINE + 1 - len(rest))):
         data, size = padded(rest, more), min(size + size // 8, files.CHUNK_BYTES)
         if end := whole(data):
