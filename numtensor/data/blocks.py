@@ -110,7 +110,7 @@ def attempted(make: Callable[[Any, int], Block], source: Any, first: int = 0) ->
 
 
 class Sizer:
-    """How many elements to handle next so that their memory stays near BLOCK_BYTES."""
+    """How many elements to handle next so that their memory stays near BLOCK_BYTES, or more for a great `width`."""
 
     def __init__(self, element_bytes: float | None = None, width: int = 1) -> None:
         self._scale = min(max(width / _COLUMNS_TO_A_BLOCK, 1), _WIDEST)

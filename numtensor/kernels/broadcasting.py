@@ -1,4 +1,4 @@
-"""Running elementwise work on large arrays: laying broadcast operands out for one loop, on all threads."""
+"""Running elementwise work: laying broadcast operands out for one loop, on all threads if they are large."""
 
 import functools
 import math

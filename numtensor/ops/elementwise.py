@@ -31,7 +31,7 @@ NUMBERS, SIGNED, FLOATS, BITS, ANYTHING = "iuf", "if", "f", "biu", "biufO"
 
 
 class Elementwise(Op):
-    """An op with a scalar rule of the same name in `kernels/scalars.py`. Its operands share one dtype.
+    """An op with a scalar rule of the same name in `kernels.chains.RULES`. Its operands share one dtype.
 
     Args:
         numpy: The same rule for small arrays. It raises the op's errors.
