@@ -32,11 +32,13 @@ def every_kind_of_float(dtype):
     return np.concatenate([patterns[np.isfinite(patterns)], others])
 
 
-APPROXIMATED = "exp expm1 log log1p tanh sigmoid sinh cosh asin acos atan atan2".split()
+APPROXIMATED = "exp expm1 log log1p tanh sigmoid sinh cosh sin cos tan asin acos atan atan2".split()
 
 
 def arguments_for(name, dtype):
     x = every_kind_of_float(dtype)
+    if name in ("sin", "cos", "tan"):  # Near a multiple of a right angle, nearly all digits cancel.
+        return [np.append(x, (np.arange(2**20) * np.arccos(np.longdouble(0))).astype(dtype))]
     if name != "atan2":
         return [x]
     pairs = np.array(list(itertools.product(x[-11:], repeat=2))).T
@@ -58,7 +60,7 @@ def test_approximations_are_within_4_ulp(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", [*APPROXIMATED, "sin", "softplus"])
+@pytest.mark.parametrize("name", [*APPROXIMATED, "softplus"])
 def test_values_depend_neither_on_the_size_nor_on_fusing(name, dtype):
     def compute(*arguments):
         return nt.log1p(getattr(nt, name)(*(x * 0.3 for x in arguments)) * 3) + 1

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from numtensor import kernels
 from numtensor.kernels import threads
+from numtensor.kernels.codes import WIDEST_ANGLE
 from numtensor.kernels.memory import address_of, allocate, contiguous
 
 # Below this many elements NumPy is quick enough that a compile, even a cached one, would not pay.
@@ -33,19 +34,41 @@ class Link(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class _Plan(NamedTuple):
+    kernel: Callable[..., bool]
+    width: int
+    shapes: list[tuple[int, ...]]  # What each operand is spread to.
+    steps: int  # The kernel counts values, or narrow rows.
+    nanoseconds: float
+
+
 def run_chain(links: tuple[Link, ...], arrays: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any] | None:
     """The last link's values, or None if an op refuses some value."""
     out = allocate(shape, links[-1].dtype)
-    width, operands = _laid_out([without_repeats(array, len(shape)) for array in arrays], shape)
+    arrays = [array if array.flags.c_contiguous else without_repeats(array, array.ndim) for array in arrays]
     streaming = out.nbytes >= _STREAMED_BYTES and out.dtype != bool and not address_of(out) % 64
-    narrow = width if width <= _NARROW else 0
-    kernel = kernels.chains.kernel(tuple((array.dtype, reach) for array, reach in operands), links, streaming, narrow)
-    flat = [
-        a.reshape(-1).view(np.uint16 if a.dtype == np.float16 else a.dtype) for a in (out, *(a for a, _ in operands))
-    ]
-    nanoseconds = sum(array.nbytes for array in flat) / 40 + out.size * len(links) / 16
-    refusals = threads.in_parts(lambda *part: kernel(*part, width, *flat), out.size // (narrow or 1), nanoseconds)
+    plan = _planned(links, tuple([(array.dtype, array.shape) for array in arrays]), shape, streaming)
+    flat = [_as_stored(out)]
+    for array, spread in zip(arrays, plan.shapes, strict=True):
+        flat.append(_as_stored(contiguous(array if array.shape == spread else np.broadcast_to(array, spread))))
+    refusals = threads.in_parts(lambda *part: plan.kernel(*part, plan.width, *flat), plan.steps, plan.nanoseconds)
     return None if any(refusals) else out
+
+
+def _as_stored(array: NDArray[Any]) -> NDArray[Any]:
+    return array.ravel().view(np.uint16) if array.dtype.char == "e" else array.ravel()
+
+
+@functools.lru_cache(1024)
+def _planned(links: tuple[Link, ...], operands: tuple[Any, ...], shape: tuple[int, ...], streaming: bool) -> _Plan:
+    dtypes, shapes = zip(*operands, strict=True)
+    width, spreads, reaches = _laid_out([(1,) * (len(shape) - len(own)) + own for own in shapes], shape)
+    narrow, size = width if width <= _NARROW else 0, math.prod(shape)
+    kernel = kernels.chains.kernel(tuple(zip(dtypes, reaches, strict=True)), links, streaming, narrow)
+    moved = size * links[-1].dtype.itemsize + sum(dtype.itemsize * math.prod(own) for dtype, own in operands)
+    nanoseconds = max(moved / 64, size * sum(map(kernels.chains.nanoseconds, links)))
+    spreads = [own if reach == SINGLE else spread for own, spread, reach in zip(shapes, spreads, reaches, strict=True)]
+    return _Plan(kernel, width, spreads, size // (narrow or 1), nanoseconds)
 
 
 def by_kernel(name: str) -> Callable[..., NDArray[Any]]:
@@ -59,10 +82,8 @@ def by_kernel(name: str) -> Callable[..., NDArray[Any]]:
         if arrays[0].shape != arrays[-1].shape:
             arrays = tuple(array.copy() for array in np.broadcast_arrays(*arrays))
         out = np.empty(arrays[0].shape, dtype := arrays[0].dtype)
-        flat = [out.ravel(), *map(np.ndarray.ravel, arrays)]
-        if dtype.itemsize == 2:
-            flat = [array.view(np.uint16) for array in flat]
-        compiled(dtype, len(arrays))(0, out.size, out.size or 1, *flat)
+        if compiled(dtype, len(arrays))(0, out.size, out.size or 1, _as_stored(out), *map(_as_stored, arrays)):
+            getattr(np, name)(*arrays, out=out, where=np.abs(arrays[0]) > np.float32(WIDEST_ANGLE))
         return out
 
     return function
@@ -99,26 +120,24 @@ def without_repeats(array: NDArray[Any], rank: int) -> NDArray[Any]:
     )
 
 
-def _laid_out(arrays: list[NDArray[Any]], shape: tuple[int, ...]) -> tuple[int, list[tuple[NDArray[Any], str]]]:
-    """The width of the matrix, and each operand with its reach. Rows start at the axis that needs least copying."""
+def _laid_out(operands: list[tuple[int, ...]], shape: tuple[int, ...]) -> tuple[int, list[tuple[int, ...]], list[str]]:
+    """The width of the matrix, and each operand's shape and reach. Rows start at the axis that needs least copying."""
 
-    def needs(array: NDArray[Any], axis: int) -> tuple[tuple[int, ...], str]:
-        if array.size == 1 or array.shape == shape:
-            return array.shape, SINGLE if array.size == 1 else FULL
-        if axis and math.prod(array.shape[:axis]) == 1:
+    def needs(own: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], str]:
+        if math.prod(own) == 1 or own == shape:
+            return own, SINGLE if math.prod(own) == 1 else FULL
+        if axis and math.prod(own[:axis]) == 1:
             return (1,) * axis + shape[axis:], ROW
-        return (shape[:axis] + array.shape[axis:], COLUMN) if math.prod(array.shape[axis:]) == 1 else (shape, FULL)
+        return (shape[:axis] + own[axis:], COLUMN) if math.prod(own[axis:]) == 1 else (shape, FULL)
 
     def cost(axis: int) -> int:
-        needed = [needs(array, axis) for array in arrays]
-        copied = sum(math.prod(size) for array, (size, _) in zip(arrays, needed, strict=True) if size != array.shape)
+        needed = [needs(own, axis) for own in operands]
+        copied = sum(math.prod(size) for own, (size, _) in zip(operands, needed, strict=True) if size != own)
         row_cost = 1 if math.prod(shape[axis:]) <= _NARROW else _ROW_COST
         return copied + row_cost * math.prod(shape[:axis]) * any(reach == COLUMN for _, reach in needed)
 
     axis = min(range(len(shape)), key=cost)
-    width, needed = math.prod(shape[axis:]), [needs(array, axis) for array in arrays]
-    times = 1 if any(reach == COLUMN for _, reach in needed) else -(-_LEAST_WIDTH // width)
-    return width * times, [
-        (contiguous(np.broadcast_to(array, (times, *size) if reach == ROW else size)), reach)
-        for array, (size, reach) in zip(arrays, needed, strict=True)
-    ]
+    width, needed = math.prod(shape[axis:]), [needs(own, axis) for own in operands]
+    reaches = [reach for _, reach in needed]
+    times = 1 if COLUMN in reaches else -(-_LEAST_WIDTH // width)
+    return width * times, [(times, *size) if reach == ROW else size for size, reach in needed], reaches

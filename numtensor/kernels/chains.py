@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -82,24 +82,26 @@ def chain(start, stop, width, out, {parameters}):
 """
 
 
-def rule_name(name: str, dtype: np.dtype[Any]) -> str | None:
+def rule_name(name: str, dtype: np.dtype[Any], rules: Container[str] = RULES) -> str | None:
     """The most specific rule of that name for arguments of `dtype`."""
     exact, family = "float32" if dtype == np.float16 else dtype.name, "float" if dtype.kind == "f" else "integer"
-    return next((rule for rule in (f"{name}_{exact}", f"{name}_{family}", name) if rule in RULES), None)
+    return next((rule for rule in (f"{name}_{exact}", f"{name}_{family}", name) if rule in rules), None)
 
 
-def statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str) -> Iterator[str]:
+def statements(
+    dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str, rules: Container[str] = RULES
+) -> Iterator[str]:
     """A float16 is held as a float32, and rounded after each op."""
     for link in links:
         given, arguments = dtypes[link.arguments[-1]], ", ".join(f"v{index}" for index in link.arguments)
-        if refuses := rule_name(f"refuses_{link.name}", given):
+        if refuses := rule_name(f"refuses_{link.name}", given, rules):
             yield f"refused |= {refuses}({arguments})"
         if link.name == "cast" and given.kind == "f" and link.dtype.kind in "iu":
             limits = np.iinfo(link.dtype)
             yield f"outside = is_outside({arguments}, {float(limits.min)}, {float(limits.max + 1)})"
             yield "refused |= outside"
             arguments = f"type({arguments})(0) if outside else {arguments}"  # Converting it would be undefined.
-        value = f"{rule_name(link.name, given)}({arguments})"
+        value = f"{rule_name(link.name, given, rules)}({arguments})"
         if link.dtype == np.float16:
             yield f"half = to_half(np.float32({value}))"
             yield f"v{len(dtypes)} = from_half(half)"
@@ -107,6 +109,16 @@ def statements(dtypes: list[np.dtype[Any]], links: tuple[Link, ...], target: str
             yield f"v{len(dtypes)} = np.{link.dtype.name.replace('bool', 'bool_')}({value})"
         dtypes.append(link.dtype)
     yield f"{target} = " + ("half" if dtypes[-1] == np.float16 else f"v{len(dtypes) - 1}")
+
+
+def _is_approximated(link: Link) -> bool:
+    return f"{link.name}_float32" in transcendentals.RULES
+
+
+def nanoseconds(link: Link) -> float:
+    """Roughly what the op's arithmetic takes for one value."""
+    divides = link.name.startswith(("div", "floordiv", "floormod", "sqrt", "rsqrt", "pow"))
+    return link.dtype.itemsize / (6 if _is_approximated(link) else 16 if divides else 128)
 
 
 @functools.cache
@@ -123,7 +135,7 @@ def kernel(
         loads[reach].append(f"v{index} = " + (f"from_half({load})" if dtype == np.float16 else load))
     dtypes = [dtype for dtype, _ in inputs]
     # Ordinary stores overlap with long arithmetic, which staging would prevent.
-    streaming &= not narrow and not any(f"{link.name}_float32" in transcendentals.RULES for link in links)
+    streaming &= not narrow and not any(map(_is_approximated, links))
     target = "staged[place + i]" if streaming else f"out[{_PLACES[FULL]}]"
     source = (_NARROW_LOOP if narrow else _STREAMING_LOOP if streaming else _LOOP).format(
         width=narrow,

@@ -16,3 +16,6 @@ CUT, STRAY_QUOTE = 0, -1
 
 LINE_FEED, RETURN, QUOTE = b'\n\r"'
 SPARE_BYTES = 64  # Around text that kernels scan or copy in whole vectors.
+
+PERIODIC = "sin", "cos", "tan"
+WIDEST_ANGLE = 1.5e6  # Less than 2**20 right angles. Kernels leave wider ones to NumPy.

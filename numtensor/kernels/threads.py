@@ -14,7 +14,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # Waking a thread takes some 50 microseconds, which smaller tasks do not earn back.
-_TASK_NANOSECONDS = 150_000
+_TASK_NANOSECONDS = 60_000
 _TASKS_PER_THREAD = 4
 _MOST_STREAMED = 8
 LARGE_ELEMENT_BYTES = 1 << 16  # An op on so much is a task of its own.

@@ -5,12 +5,26 @@ Each reduces its argument to a small range and sums a Taylor series there. All a
 
 import math
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from numtensor.kernels.compiling import approximation
+from numtensor.kernels.codes import PERIODIC, WIDEST_ANGLE
+from numtensor.kernels.compiling import approximation, scalar
 from numtensor.kernels.scalars import sqrt
+
+_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
+_WIDE_ROUNDER = 1.5 * 2**52
+
+
+def _in_parts(number: Fraction, count: int) -> tuple[float, ...]:
+    """Floats that add up to it. All but the last have so few digits that their products with 20 bits are exact."""
+    if count == 1:
+        return (float(number),)
+    scale = 2 ** (33 - math.frexp(number)[1])
+    head = Fraction(round(number * scale), scale)
+    return float(head), *_in_parts(number - head, count - 1)
 
 
 @approximation
@@ -22,10 +36,12 @@ def polynomial(x: Any, coefficients: tuple[Any, ...]) -> Any:
     return total
 
 
-def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int, angle_terms: int) -> dict[str, Any]:
+def _functions(
+    real: Any, integer: Any, exp_degree: int, log_terms: int, angle_terms: int, arc_terms: int
+) -> dict[str, Any]:
     info = np.finfo(real)
     digits, bias, smallest = info.nmant, info.maxexp - 1, info.smallest_normal
-    zero, quarter, one, two, infinity, nan = map(real, (0, 0.25, 1, 2, math.inf, math.nan))
+    zero, quarter, one_half, one, two, infinity, nan = map(real, (0, 0.25, 0.5, 1, 2, math.inf, math.nan))
     pi, tan_of_eighth = real(math.pi), real(math.tan(math.pi / 8))
     pi_low = real(math.pi - float(pi) + math.sin(math.pi))  # The sine is what `math.pi` lacks.
     # The high part has few digits, so its product with any exponent is exact.
@@ -39,6 +55,11 @@ def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int, angle_t
     log_series = tuple(real(2 / (2 * term + 1)) for term in range(log_terms, 0, -1))
     sinh_series = tuple(real(1 / math.factorial(2 * term + 1)) for term in range(log_terms, 0, -1))
     angle_series = tuple(real((-1) ** term / (2 * term + 1)) for term in range(angle_terms, 0, -1))
+    arc_series = tuple(real(math.comb(2 * term, term) / 4**term / (2 * term + 1)) for term in range(arc_terms, 0, -1))
+    size = np.dtype(real).itemsize
+    sine_series = tuple(real((-1) ** term / math.factorial(2 * term + 1)) for term in range(size, 0, -1))
+    cosine_series = tuple(real((-1) ** term / math.factorial(2 * term)) for term in range(size, 0, -1))
+    right_angle = _in_parts(_PI / 2, size // 2)
 
     @approximation
     def power_of_two(exponent: Any) -> Any:
@@ -111,12 +132,53 @@ def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int, angle_t
         return atan2(x, one)
 
     @approximation
+    def small_arc(x: Any) -> Any:
+        """The arcsine of `abs(x)` up to a half. Beyond that, half of what it lacks of a right angle."""
+        size = abs(x)
+        square = size * size if size <= one_half else one_half - one_half * size
+        sine = size if size <= one_half else sqrt(square)
+        return sine + sine * square * polynomial(square, arc_series)
+
+    @approximation
     def asin(x: Any) -> Any:
-        return atan2(x, sqrt((one - x) * (one + x)))
+        arc = small_arc(x)
+        return math.copysign(arc if abs(x) <= one_half else one_half * pi - (two * arc - one_half * pi_low), x)
 
     @approximation
     def acos(x: Any) -> Any:
-        return atan2(sqrt((one - x) * (one + x)), x)
+        arc = math.copysign(small_arc(x), x)
+        turn = one_half if abs(x) <= one_half else one if x < zero else zero
+        return turn * pi + ((-arc if abs(x) <= one_half else two * arc) + turn * pi_low)
+
+    @approximation
+    def turned(x: Any) -> Any:
+        """The nearest number of right angles, and the sine and the cosine of the rest."""
+        wide = np.float64(x)
+        rounded = np.float64(wide * (2 / math.pi) + _WIDE_ROUNDER)
+        for part in right_angle:
+            wide -= (rounded - _WIDE_ROUNDER) * part
+        rest = real(wide)
+        square = rest * rest
+        sine = rest + rest * square * polynomial(square, sine_series)
+        return integer(rounded.view(np.int64)), sine, one + square * polynomial(square, cosine_series)
+
+    @approximation
+    def sin(x: Any) -> Any:
+        turns, sine, cosine = turned(x)
+        value = cosine if turns & 1 else sine
+        return x if x == zero else -value if turns & 2 else value
+
+    @approximation
+    def cos(x: Any) -> Any:
+        turns, sine, cosine = turned(x)
+        value = -sine if turns & 1 else cosine
+        return -value if turns & 2 else value
+
+    @approximation
+    def tan(x: Any) -> Any:
+        turns, sine, cosine = turned(x)
+        value = (-cosine if turns & 1 else sine) / (sine if turns & 1 else cosine)
+        return x if x == zero else value
 
     @approximation
     def exponent_of(x: Any) -> Any:
@@ -146,8 +208,14 @@ def _functions(real: Any, integer: Any, exp_degree: int, log_terms: int, angle_t
         scale = power_of_two(2 - exponent)
         return log_of(total, exponent, x * quarter * scale + (scale * quarter - one)) if total != one else x
 
-    functions = (exp, expm1, tanh, sigmoid, cosh, sinh, atan2, atan, asin, acos, log, log1p)
+    functions = (exp, expm1, tanh, sigmoid, cosh, sinh, atan2, atan, asin, acos, sin, cos, tan, log, log1p)
     return {f"{function.__name__}_{real.__name__}": function for function in functions}
 
 
-RULES = _functions(np.float32, np.int32, 7, 4, 8) | _functions(np.float64, np.int64, 13, 10, 19)
+@scalar
+def is_too_wide(angle: Any) -> bool:
+    return abs(angle) > WIDEST_ANGLE
+
+
+RULES = _functions(np.float32, np.int32, 7, 4, 8, 9) | _functions(np.float64, np.int64, 13, 10, 19, 23)
+RULES |= {f"refuses_{name}_{real}": is_too_wide for name in PERIODIC for real in ("float32", "float64")}

@@ -183,11 +183,9 @@ expm1 = unary(_approximated("expm1", lambda g, y, x: g * exp(x)), "`exp(x) - 1`"
 log = unary(_approximated("log", lambda g, y, x: g / x), "natural logarithm")
 log1p = unary(_approximated("log1p", lambda g, y, x: g / (1 + x)), "`log(1 + x)`")
 tanh = unary(_approximated("tanh", lambda g, y, x: g * (1 - y * y)), "hyperbolic tangent")
-sin = unary(Elementwise("sin", np.sin, FLOATS, lambda g, y, x: g * cos(x), vectorised=False), "sine")
-cos: Callable[..., Any] = unary(
-    Elementwise("cos", np.cos, FLOATS, lambda g, y, x: -g * sin(x), vectorised=False), "cosine"
-)
-tan = unary(Elementwise("tan", np.tan, FLOATS, lambda g, y, x: g * (1 + y * y), vectorised=False), "tangent")
+sin = unary(_approximated("sin", lambda g, y, x: g * cos(x)), "sine")
+cos: Callable[..., Any] = unary(_approximated("cos", lambda g, y, x: -g * sin(x)), "cosine")
+tan = unary(_approximated("tan", lambda g, y, x: g * (1 + y * y)), "tangent")
 asin = unary(_approximated("asin", lambda g, y, x: g * rsqrt(1 - x * x)), "arcsine")
 acos = unary(_approximated("acos", lambda g, y, x: -g * rsqrt(1 - x * x)), "arccosine")
 atan = unary(_approximated("atan", lambda g, y, x: g / (1 + x * x)), "arctangent")

@@ -9,6 +9,7 @@ import numpy as np
 
 from numtensor.kernels import chains
 from numtensor.kernels.broadcasting import Link
+from numtensor.kernels.codes import PERIODIC
 from numtensor.kernels.compiling import function_from, scalar
 from numtensor.kernels.gpu.array import DeviceArray, on_device
 from numtensor.kernels.gpu.launching import GpuKernel, stored_dtype
@@ -16,6 +17,8 @@ from numtensor.kernels.gpu.target import cuda
 
 _AT_ONCE = 4  # One load a thread would leave the memory idle.
 _PACKED = 0  # In place of a rank, where every array is contiguous.
+# CUDA's own sine takes any angle, so no launch has to be awaited for a refusal.
+_RULES = set(chains.RULES) - {rule for rule in chains.RULES if set(rule.split("_")) & set(PERIODIC)} | set(PERIODIC)
 _broadcast_shapes = functools.lru_cache(1024)(np.broadcast_shapes)
 _VALUE = """
 def value({parameters}):
@@ -41,7 +44,7 @@ _STORE = """if first + {turn} * step < count:
 def _value(dtypes: tuple[np.dtype[Any], ...], links: tuple[Link, ...]) -> str:
     readers = {"e": "from_half(s{})", "?": "s{} != 0"}
     loads = [f"v{n} = " + readers.get(dtype.char, "s{}").format(n) for n, dtype in enumerate(dtypes)]
-    body = [*loads, *chains.statements(list(dtypes), links, "result")]
+    body = [*loads, *chains.statements(list(dtypes), links, "result", _RULES)]
     return _VALUE.format(parameters=", ".join(f"s{n}" for n in range(len(dtypes))), body="; ".join(body))
 
 
