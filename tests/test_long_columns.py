@@ -253,3 +253,16 @@ def test_large_mirrored_images_are_copied_in_order():
     images = np.random.default_rng(4).integers(0, 256, (9, 400, 500, 3), np.uint8)
     for own in (images, images[0].astype(np.float64)):
         np.testing.assert_array_equal(nt.image.flip_left_right(own) + 0, own[..., ::-1, :])
+
+
+def test_the_calendar_is_pythons():
+    days = np.concatenate([np.arange(-30_000, 160_000), np.arange(-719_162, 2_932_896, 997)])
+    times = (days * 86_400_000_000 + days * 7_654_321_987 % 86_400_000_000).astype("datetime64[us]")
+    parts = ["year", "quarter", "month", "week", "day", "dayofyear", "weekday", "hour", "minute", "second"]
+
+    def expected(t):
+        dated = t.year, (t.month + 2) // 3, t.month, t.isocalendar().week, t.day, t.timetuple().tm_yday
+        return *dated, t.weekday(), t.hour, t.minute, t.second
+
+    layer = nt.layers.DenseFeatures(nt.feature_column.datetime_column("t", parts))
+    np.testing.assert_array_equal(layer({"t": times}), list(map(expected, times.tolist())))

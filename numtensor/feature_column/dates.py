@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import math
 import re
@@ -12,11 +13,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import checked_key
 from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.numeric import NumericColumn, numeric_column
-from numtensor.kernels import bulk
+from numtensor.kernels import threads
+from numtensor.kernels.codes import DATE_PARTS, LARGEST_PART
 from numtensor.kernels.gpu.array import refuse_on_gpu
 from numtensor.kernels.memory import allocate
 from numtensor.ops.each_string import in_pieces
@@ -26,28 +29,12 @@ from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.strings import TEXT, Strings, valid_of
 from numtensor.tensor.tensor import TensorLike
 
-_SECOND, _DAY, _MICROSECONDS = 10**6, 86_400 * 10**6, pa.timestamp("us")
-# Arrow's function for each part, the length of its cycle, and the step in which it changes.
-_PARTS = {
-    "year": ("year", None, _DAY),
-    "quarter": ("quarter", 4, _DAY),
-    "month": ("month", 12, _DAY),
-    "week": ("iso_week", None, _DAY),
-    "day": ("day", None, _DAY),
-    "dayofyear": ("day_of_year", 365.25, _DAY),
-    "weekday": ("day_of_week", 7, _DAY),
-    "hour": ("hour", 24, _SECOND),
-    "minute": ("minute", 60, _SECOND),
-    "second": ("second", 60, _SECOND),
-}
+_MICROSECONDS = pa.timestamp("us")
+_CYCLES = {"quarter": 4, "month": 12, "dayofyear": 365.25, "weekday": 7, "hour": 24, "minute": 60, "second": 60}
 _WAVES = {"sin": np.sin, "cos": np.cos}
-PARTS = (
-    *_PARTS,
-    "timestamp",
-    *(f"{part}_{wave}" for part, (_, cycle, _) in _PARTS.items() if cycle for wave in _WAVES),
-)
+PARTS = (*DATE_PARTS, *(f"{part}_{wave}" for part in _CYCLES for wave in _WAVES))
 _ALIASES = {"dayofweek": "weekday", "day_of_week": "weekday", "day_of_year": "dayofyear"}
-_MANY_TIMES = 1 << 12
+_NANOSECONDS_PER_TIME = 10
 _WAVE_DIGITS = 12  # sin(pi) must be 0: a normalized column would scale its rounding error up to 1.
 _ISO_ZONE = r"\d[T ]\d.*(?:[Zz]|[+-]\d\d?(?::?\d\d?)?)$"
 # As microseconds, Unix seconds and milliseconds and digits such as 20240131 all fall within a year of 1970.
@@ -78,20 +65,20 @@ def parsed_times(key: str, text: pa.Array, format: str | None, timezone: str = "
     return local if format else arrow("if_else", pa.array(words.str.contains(_ISO_ZONE, na=False)), written, local)
 
 
+@functools.lru_cache(256)
+def _codes_and_waves(parts: tuple[str, ...]) -> tuple[Array, Array]:
+    """The operands of `calendar.write_parts`."""
+    codes, waves = np.empty(len(parts), np.int64), np.zeros((len(parts), LARGEST_PART + 1))
+    for place, (part, _, wave) in enumerate(name.partition("_") for name in parts):
+        codes[place] = ~DATE_PARTS.index(part) if wave else DATE_PARTS.index(part)
+        if wave:
+            angles = np.arange(LARGEST_PART + 1) * (math.tau / _CYCLES[part])
+            waves[place] = _WAVES[wave](angles).round(_WAVE_DIGITS) + 0.0
+    return codes, waves.reshape(-1)
+
+
 def _numbers(times: pa.Array) -> Array:
-    return (times.fill_null(times.drop_null()[:1].to_numpy().sum()) if times.null_count else times).to_numpy()
-
-
-def _ticks(clock: Array, unit: int) -> tuple[Array, Array | None]:
-    """Each day in the span, or each second of a day, and which one each time is in; or just the times, if fewer."""
-    if len(clock) < _MANY_TIMES:
-        return clock, None
-    first, last = (int(clock.min()) // _DAY, int(clock.max()) // _DAY) if unit == _DAY else (0, _DAY // _SECOND - 1)
-    if last - first > len(clock):
-        return clock, None
-    places = clock // unit
-    places -= first if unit == _DAY else places // (last + 1) * (last + 1)
-    return np.arange(first, last + 1) * unit, places
+    return (times.fill_null(0) if times.null_count else times).to_numpy()
 
 
 def _typed_dates(column: Any) -> Iterator[Any]:
@@ -139,20 +126,16 @@ class DateParts:
         local = microseconds
         if self.timezone != "UTC":
             local = arrow("local_timestamp", microseconds.view(pa.timestamp("us", self.timezone))).view(pa.int64())
-        out, clock = allocate((len(self.parts), len(local)), np.dtype(np.float64)), _numbers(local)
-        ticks: dict[int, tuple[Array, Array | None]] = {}
-        for row, (part, _, wave) in zip(out, (name.partition("_") for name in self.parts), strict=True):
-            if part == "timestamp":
-                np.divide(_numbers(microseconds), 1e6, out=row)
-                continue
-            function, cycle, unit = _PARTS[part]
-            times, places = ticks.get(unit) or ticks.setdefault(unit, _ticks(clock, unit))
-            found = arrow(function, pa.array(times).view(_MICROSECONDS)).to_numpy().astype(np.float64)
-            found = _WAVES[wave](found * (math.tau / (cycle or 1))).round(_WAVE_DIGITS) + 0.0 if wave else found
-            row[:] = found if places is None else bulk.take(found, places)
+        out, operands = allocate((len(local), len(self.parts)), np.dtype(np.float64)), _codes_and_waves(self.parts)
+        clock, utc = _numbers(local), _numbers(microseconds if "timestamp" in self.parts else local[:0])
+
+        def fill(start: int, stop: int) -> None:
+            kernels.calendar.write_parts(clock[start:stop], utc[start:stop], *operands, out[start:stop].ravel())
+
+        threads.in_parts(fill, len(out), len(out) * _NANOSECONDS_PER_TIME)
         if local.null_count:
-            out[:, ~valid_of(local)] = np.nan
-        return out.T
+            out[~valid_of(local)] = np.nan
+        return out
 
     def _microseconds(self, feature: Feature, typed: bool) -> pa.Array:
         data = feature.values

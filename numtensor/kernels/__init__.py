@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "calendar",
     "chains",
     "compiling",
     "csv_cells",
@@ -42,6 +43,7 @@ def lazy_modules(package: str, names: list[str]) -> Callable[[str], ModuleType]:
 
 if TYPE_CHECKING:
     from numtensor.kernels import (
+        calendar,
         chains,
         compiling,
         csv_cells,

@@ -19,3 +19,6 @@ SPARE_BYTES = 64  # Around text that kernels scan or copy in whole vectors.
 
 PERIODIC = "sin", "cos", "tan"
 WIDEST_ANGLE = 1.5e6  # Less than 2**20 right angles. Kernels leave wider ones to NumPy.
+
+DATE_PARTS = "year", "quarter", "month", "week", "day", "dayofyear", "weekday", "hour", "minute", "second", "timestamp"
+LARGEST_PART = 366  # Of those that go round in a cycle.
