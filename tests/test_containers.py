@@ -1,6 +1,7 @@
 """The same values give the same features, whatever holds them."""
 
 import datetime
+import sys
 import uuid
 
 import numpy as np
@@ -272,3 +273,12 @@ def test_polars_objects_are_read_as_objects():
     with pytest.raises(nt.errors.DTypeError, match=r"Column 'v'.*is a UUID"):
         encode(column, v=pl.Series([uuid.UUID(int=1)]))
     np.testing.assert_array_equal(encode(column, v=pl.Series([5], dtype=pl.Int128)), encode(column, v=[5]))
+
+
+ENDS = st.none() | st.integers(-5, 5) | st.sampled_from([sys.maxsize, -sys.maxsize])
+
+
+@given(st.lists(st.integers(-3, 3), max_size=4), ENDS, ENDS, st.sampled_from([None, 2, -1]))
+def test_slices_of_ragged_rows(row, start, stop, step):
+    rows, part = [row, [7, 8], []], slice(start, stop, step)
+    assert nt.ragged.constant(rows)[:, part].to_list() == [own[part] for own in rows]

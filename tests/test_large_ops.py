@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import numtensor as nt
 from numtensor import errors
@@ -136,3 +136,54 @@ def test_a_large_tensor_still_lends_numpy_values_its_dtype(other):
 @pytest.mark.parametrize("value", [0.0, 2.0])
 def test_a_single_value_goes_to_sparse_and_back(value):
     assert nt.sparse.to_dense(nt.sparse.from_dense(value)).numpy() == value
+
+
+@pytest.mark.parametrize("width", [1, 8, 40])
+@pytest.mark.parametrize("ordered", [True, False])
+def test_sparse_products(random, width, ordered, threads):
+    matrix = scipy.sparse.random_array((5000, 60), density=0.3, format="csr", rng=random).tocoo()
+    order = np.arange(matrix.nnz) if ordered else random.permutation(matrix.nnz)
+    x = nt.SparseTensor(np.column_stack(matrix.coords)[order].astype(np.int64), matrix.data[order], matrix.shape)
+    right, left = random.random((60, width)), random.random((5000, width))
+    assert_allclose(nt.sparse.sparse_dense_matmul(x, right), matrix @ right)
+    assert_allclose(nt.sparse.sparse_dense_matmul(x, left, adjoint_a=True), matrix.T @ left)
+    with pytest.raises(errors.InvalidArgumentError, match="matching shapes"):
+        nt.sparse.sparse_dense_matmul(x, right[:-1])
+
+
+@pytest.mark.parametrize("last", [[0, 0], [4999, 0]])
+def test_one_repeated_index_among_many_is_refused(last):
+    indices = np.vstack([np.column_stack([np.arange(5000), np.zeros(5000, int)]), last])
+    with pytest.raises(errors.InvalidArgumentError, match="repeated"):
+        nt.sparse.to_dense(nt.SparseTensor(indices, np.ones(5001), [5000, 2]))
+
+
+def test_the_default_of_a_sparse_tensor_has_a_gradient():
+    default = nt.Variable(2.0)
+    with nt.GradientTape() as tape:
+        total = nt.reduce_sum(nt.sparse.to_dense(nt.SparseTensor([[1]], [5.0], [3]), default) * [1.0, 10.0, 100.0])
+    assert tape.gradient(total, default).numpy() == 101
+
+
+@pytest.mark.parametrize("shape", [(3,), (9,), (30,), (200,), (5, 7)])
+@pytest.mark.parametrize("reduce", [nt.reduce_sum, nt.reduce_mean, nt.reduce_prod, nt.nn.softmax])
+def test_a_row_has_the_same_total_in_any_batch(random, reduce, shape):
+    x = random.normal(size=(LARGE // shape[0] + 1, *shape))
+    whole = reduce(x, 1).numpy()
+    for rows in (slice(0, 1), slice(5, 6), slice(100)):
+        assert_array_equal(reduce(x[rows], 1), whole[rows])
+
+
+def test_a_few_columns_of_many_rows(random, threads):
+    x = random.random((LARGE, 3), np.float32)
+    assert_array_equal(nt.gather(x, [2, 0], axis=1), x[:, [2, 0]])
+    with pytest.raises(errors.InvalidArgumentError, match="index 3"):
+        nt.gather(x, [2, 3], axis=1)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_one_value_is_searched_in_each_of_many_rows(random, side):
+    edges, values = (random.choice([0, 1, 2, np.inf, np.nan], (500, width)) for width in (6, 1))
+    edges.sort()
+    expected = [row.searchsorted(value, side) for row, value in zip(edges, values, strict=True)]
+    assert_array_equal(nt.searchsorted(edges, values, side), expected)

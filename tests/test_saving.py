@@ -118,16 +118,14 @@ def test_a_loaded_layer_is_whole(saved, tmp_path):
 def test_version_1_opens():
     layer = DenseFeatures.load(VERSION_1 / "layer.nt")
     np.testing.assert_allclose(layer(BATCH), np.loadtxt(VERSION_1 / "layer_output.txt"), 1e-6, 1e-7)
-    with zipfile.ZipFile(VERSION_1 / "layer.nt") as archive:
-        header = archive.read("layer.json").decode()
     rows = DenseFeatures.load(VERSION_1 / "rows.nt")
     assert rows({"list": [[0, 2], [], [1]], "pair": [[1, 5], [7, 2], [0, 0]]}).numpy().tolist() == [
         [2, 5],
         [0, 7],
         [1, 0],
     ]
-    with zipfile.ZipFile(VERSION_1 / "rows.nt") as archive:
-        header += archive.read("layer.json").decode()
+    assert DenseFeatures.load(VERSION_1 / "lengths.nt")({"list": [[0, 2], [], [1]]}).numpy().tolist() == [[6], [0], [3]]
+    header = "".join(zipfile.Path(path, "layer.json").read_text() for path in VERSION_1.glob("*.nt"))
     assert [name for name in SAVED_OPS if f'"{name}"' not in header] == []
 
 

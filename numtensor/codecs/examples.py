@@ -130,7 +130,7 @@ def _all_lists(x: Strings, wanted: tuple[_Wanted, ...]) -> list[Any]:
 
 
 def _shaped(own: _Wanted, rows: Any, absent: Array) -> Any:
-    lengths, size = np.diff(rows.splits), math.prod(own.shape)
+    lengths, size = rows.lengths, math.prod(own.shape)
     fixed = own.form is FixedLenFeature
     if fixed and own.default is None and absent.any():
         raise InvalidArgumentError(f"An example lacks feature {own.key!r}. Give its FixedLenFeature a default_value.")
@@ -152,14 +152,14 @@ def _shaped(own: _Wanted, rows: Any, absent: Array) -> Any:
 def _finished(own: _Wanted, rows: Any) -> Any:
     """One batch's rows in the feature's form."""
     if own.form is FixedLenSequenceFeature:
-        return padded(rows, reshaped(own.default, ()), int(np.diff(rows.splits).max(initial=0)))
+        return padded(rows, reshaped(own.default, ()), int(rows.lengths.max(initial=0)))
     return sparse_of(rows) if own.form is VarLenFeature else rows
 
 
 def _each_example(own: _Wanted, rows: Any) -> Any:
     if own.form is not VarLenFeature:
         return rows
-    places = np.arange(np.diff(rows.splits).max())[:, None]
+    places = np.arange(rows.lengths.max())[:, None]
     places.setflags(write=False)
     return columns.Listed([Sparse(places[: item.shape[0]], item, item.shape) for item in columns.elements(rows)])
 

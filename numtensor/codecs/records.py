@@ -20,7 +20,7 @@ from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.storage import Array, padded, take_runs
-from numtensor.tensor.strings import Strings, bytes_of, text_from
+from numtensor.tensor.strings import Strings, text_from
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -128,8 +128,8 @@ def _checksum(content: bytes | bytearray) -> bytes:
 
 
 def _decode_raw(x: Strings, dtype: dtypes.DType, little_endian: bool, length: int | None) -> Array:
-    data, offsets = bytes_of(x.to_arrow())
-    lengths = np.diff(offsets)
+    data, offsets = x.spelled_out().buffers
+    lengths = offsets[1:] - offsets[:-1]
     size = int(lengths.max(initial=0)) if length is None else length
     if size % dtype.size or (length is None and (lengths != size).any()):
         raise InvalidArgumentError(
@@ -146,7 +146,7 @@ def _decode_raw(x: Strings, dtype: dtypes.DType, little_endian: bool, length: in
 
 
 def _decode_raw_block(x: Strings, **attributes: Any) -> Any:
-    even = attributes["length"] is not None or not np.ptp(np.diff(bytes_of(x.to_arrow())[1]))
+    even = attributes["length"] is not None or not np.ptp(np.diff(x.spelled_out().buffers[1]))
     return _decode_raw(x, **attributes) if even else NotImplemented
 
 

@@ -87,7 +87,7 @@ def _with_shapes(column: Column) -> list[pa.Array]:
         table = np.empty((column.shape[0], len(column.shape) - 1), np.int64)
         table[:] = [size or 0 for size in column.shape[1:]]
         if isinstance(column, Ragged):
-            table[:, 0] = np.diff(column.splits)
+            table[:, 0] = column.lengths
         shapes = pa.LargeListArray.from_arrays(np.arange(len(table) + 1) * table.shape[1], table.reshape(-1))
         sizes, values = table.prod(axis=1), to_arrow(column.values if isinstance(column, Ragged) else column)  # type: ignore[arg-type]
     return [pa.LargeListArray.from_arrays(splits_of(sizes), values), shapes]
@@ -119,7 +119,7 @@ def _from_shapes(arrays: Iterator[pa.Array]) -> Column:
         table is not None
         and (table >= 0).all()
         and (table[:, 1:] == table[0, 1:]).all()
-        and np.array_equal(table.prod(axis=1), np.diff(values.splits))
+        and np.array_equal(table.prod(axis=1), values.lengths)
     ):
         if not table.shape[1]:
             return values.values

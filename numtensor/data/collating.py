@@ -174,7 +174,7 @@ def _too_large(shape: Any, padded: Any) -> InvalidArgumentError:
 
 def _padded_rows(rows: Any, filler: Any, width: int | None, size: int) -> Column:
     """Pad the first axis of all the batches in one buffer."""
-    lengths, inner = np.diff(rows.splits), rows.shape[2:]
+    lengths, inner = rows.lengths, rows.shape[2:]
     widths = lengths.reshape(-1, size).max(axis=1)
     if width is not None:
         if widths.max() > width:

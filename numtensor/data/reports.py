@@ -101,7 +101,7 @@ def _cells(column: Any, kind: Any) -> Any:
         masked = pd.arrays.BooleanArray if column.dtype == bool else pd.arrays.IntegerArray
         return masked(column.values.copy(), ~column.valid)
     if isinstance(column, Strings):
-        if column.codes is not None and len(column.words.array) <= column.codes.size:
+        if column.codes is not None and column.words.count <= column.codes.size:
             with contextlib.suppress(pa.ArrowInvalid):  # Perhaps for a word that is not among these.
                 column.words.binary.view(TEXT).validate(full=True)
                 return column.to_arrow().view(TEXT).to_pandas()

@@ -19,7 +19,7 @@ from numtensor.tensor.strings import BINARY, Strings, bytes_of, valid_of
 def count_values(feature: Feature, capacity: int | None = None) -> Counts:
     """Gaps are left out, and so are "" and -1 where they stand for gaps."""
     data = reshaped(feature.values, (math.prod(feature.values.shape),))
-    if isinstance(data, Strings) and data.codes is not None and len(data.words.array) <= data.codes.size:
+    if isinstance(data, Strings) and data.codes is not None and data.words.count <= data.codes.size:
         counts = _counted(data.codes, data.words.binary)
     else:
         counts = _counted(*numbered(to_arrow(_whole_numbers(feature) if data.dtype.kind == "f" else data)))

@@ -178,7 +178,7 @@ class Separated:
             data = reshaped(data, data.shape[:1])
         if not isinstance(data, Strings) or len(data.shape) != 1:
             return data  # It is in pieces already, or has only gaps or single numbers.
-        if data.codes is not None and len(data.words.array) < len(data.codes) and (data.codes >= 0).all():
+        if data.codes is not None and data.words.count < len(data.codes) and (data.codes >= 0).all():
             rows = self._pieces(Strings(data.words))
             return take_rows(rows.with_flat(rows.flat.coded()) if not self.integers else rows, data.codes)
         return self._pieces(data)

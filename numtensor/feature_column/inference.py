@@ -108,7 +108,7 @@ def _propose(key: str, frame: Any, role: str | None) -> list[FeatureColumn]:
         raise (type(error)(f"Column {key!r}: {reason}") if role else _UnsuitableError(reason)) from None
     if not whole.rows:
         raise InvalidArgumentError("The table has no rows to infer columns from.")
-    gaps = bool(missing_mask(whole.values).any()) or (isinstance(data, Ragged) and not np.diff(data.splits).all())
+    gaps = bool(missing_mask(whole.values).any()) or (isinstance(data, Ragged) and not data.lengths.all())
     if whole.rows > _SAMPLE_ROWS:
         sample: Any = take_rows(data, _sampled_rows(whole.rows))
         # A sample can miss a rare second value.
@@ -247,7 +247,7 @@ def _vocabulary(key: str, distinct: int, separator: str | None = None) -> list[F
 def _lists(key: str, data: Any, gaps: bool, role: str | None) -> list[FeatureColumn]:
     if len(data.shape) > 2:
         raise _UnsuitableError("it has lists of lists. Flatten them.")
-    lengths = set(np.diff(data.splits).tolist()) - {0} if isinstance(data, Ragged) else {data.shape[1]}
+    lengths = set(data.lengths.tolist()) - {0} if isinstance(data, Ragged) else {data.shape[1]}
     if data.dtype.kind in "iuO" and not role:
         return _categories(key, data)
     if len(lengths) != 1:

@@ -247,7 +247,7 @@ class _DictionaryIds:
         feature = features[self._index]
         words = feature.values.words
         if id(words) not in self._known:
-            ids = allocate((len(words.array) + 1,), INT64, gpu=self._gpu)
+            ids = allocate((words.count + 1,), INT64, gpu=self._gpu)
             ids[0] = MISSING
             run_rule(self._rule, Feature.of_words(feature.key, words, self._gpu), self._markers, ids[1:])
             self._known[id(words)] = ids, weakref.ref(words, functools.partial(self._known.pop, id(words)))

@@ -1,5 +1,6 @@
 """Gathers and reductions: by NumPy for small arrays, by threaded kernels for large ones, and by CUDA on a GPU."""
 
+import bisect
 import functools
 import math
 from typing import Any
@@ -26,10 +27,11 @@ UFUNCS = {
 }
 
 _MANY_GATHERED = _MANY_SELECTED = 1 << 15
-_MANY_SCATTERED = 1 << 12  # NumPy's `ufunc.at` is slow on rows.
+_MANY_SCATTERED = 1 << 9  # NumPy's `ufunc.at` is slow on rows.
 _FOLDED_AT_ONCE = 1 << 19  # Fixed, so that a float sum does not depend on the number of threads.
 _MOST_LANES = _MANY_ROWS = 256
-_LONG_RUN = 1 << 10
+_LONG_RUN, _SHORT_RUN = 1 << 10, 24
+_MANY_IN_ROWS = 1 << 12
 _SHORT_AXIS = 64  # On longer ones, NumPy's vectorised search is quicker.
 
 
@@ -95,16 +97,23 @@ def search(edges: Array, values: Array, side: Any) -> Array:
     return out
 
 
+def all_within(values: Array, low: int, beyond: int) -> bool:
+    """Of a vector that is not empty. On a short one, `argmin` takes a fifth of the time of `min`."""
+    if len(values) < _MANY_IN_ROWS:
+        return low <= int(values[values.argmin()]) and int(values[values.argmax()]) < beyond
+    return low <= int(values.min()) and int(values.max()) < beyond
+
+
 def check_indices(indices: Array, rows: int) -> None:
-    if (outside := (indices < 0) | (indices >= rows)).any():
+    if np.count_nonzero(outside := (indices < 0) | (indices >= rows)):
         raise IndexError(f"index {on_host(indices)[on_host(outside)][0]} is not in [0, {rows})")
 
 
 def run_positions(starts: Array, lengths: Array) -> Array:
     """`starts[i]` and the `lengths[i] - 1` numbers after it, for each `i`, joined."""
-    ends = np.cumsum(lengths, dtype=np.int64)
+    ends = np.add.accumulate(lengths, dtype=np.int64)
     if (count := int(ends[-1]) if len(ends) else 0) < LARGE:
-        return np.repeat(starts - (ends - lengths), lengths) + np.arange(count)
+        return (starts - (ends - lengths)).repeat(lengths) + np.arange(count)
     out = allocate((count,), ends.dtype)
     fill = functools.partial(kernels.gathering.count_runs, contiguous(starts.astype(np.int64, copy=False)), ends, out)
     threads.in_parts(fill, len(ends), 4 * len(ends) + count / 2)
@@ -115,7 +124,7 @@ def copy_runs(values: Array, starts: Array, targets: Array, lengths: Array, out:
     """Copy `lengths[i]` rows from row `starts[i]` of `values` to row `targets[i]` of `out`. All must be in range."""
     if type(out) is DeviceArray:
         return backend.moving.copy_runs(values, starts, targets, lengths, out)
-    if out.size < _MANY_GATHERED or not values.size:
+    if out.size < _MANY_SCATTERED or not values.size:
         out[run_positions(targets, lengths)] = values[run_positions(starts, lengths)]
         return out
     (source, width), (target, _) = _as_words(values, out[0].nbytes), _as_words(out, out[0].nbytes)
@@ -128,6 +137,14 @@ def copy_runs(values: Array, starts: Array, targets: Array, lengths: Array, out:
     return out
 
 
+def put(out: Array, positions: Array, values: Array) -> Array:
+    """`out[positions] = values` for vectors. The positions are on the host, and in range."""
+    if type(out) is DeviceArray:
+        return copy_runs(values, np.arange(len(positions)), positions, np.ones(len(positions), np.int64), out)
+    out[positions] = values
+    return out
+
+
 @functools.cache
 def identity_of(rule: str, dtype: np.dtype[Any]) -> Array:
     """The result of folding nothing. Floats are added and multiplied in float64."""
@@ -137,21 +154,38 @@ def identity_of(rule: str, dtype: np.dtype[Any]) -> Array:
     return np.array(rule in ("multiply", "bitwise_and"), np.float64 if dtype.kind == "f" else dtype)
 
 
-def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array) -> Array:
-    """Reduce the sorted `axes` away, in the dtype of `identity`."""
+def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array, dtype: Any = None) -> Array:
+    """Reduce the sorted `axes` away, in the dtype of `identity`. The result may be rounded to `dtype` already."""
     if type(values) is DeviceArray:
         if not axes:
             return values.astype(identity.dtype)
-    elif values.size < LARGE or values.dtype == np.float16 or not axes:
+    elif not axes or values.dtype.char == "e" or values.size < _least_for_kernel(rule, values.dtype, axes):
         return np.asarray(UFUNCS[rule].reduce(values, axes, identity.dtype, initial=identity))
     first = next(axis for position, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - position)
     before, after = values.shape[:first], values.shape[axes[-1] + 1 :]
     shape = math.prod(before), math.prod(values.shape[first : axes[-1] + 1]), math.prod(after)
-    fold_middle: Any = backend.folding.fold_middle if type(values) is DeviceArray else _fold_middle
-    folded = fold_middle(rule, contiguous(values).reshape(shape), identity)
-    if first != axes[0]:
-        return fold(rule, folded.reshape(before + after), axes[: axes.index(first)], identity)
-    return folded.reshape(before + after)
+    values, is_last = contiguous(values).reshape(shape), first == axes[0]
+    if type(values) is DeviceArray:
+        folded = backend.folding.fold_middle(rule, values, identity)
+    elif shape[2] == 1 and shape[1] < _SHORT_RUN:
+        folded = _fold_short(rule, values, identity, (is_last and dtype) or identity.dtype)
+    else:
+        folded = _fold_middle(rule, values, identity)
+    folded = folded.reshape(before + after)
+    return folded if is_last else fold(rule, folded, axes[: axes.index(first)], identity)
+
+
+def _least_for_kernel(rule: str, dtype: np.dtype[Any], axes: tuple[int, ...]) -> int:
+    """A row's float total must not depend on the size of its batch, and NumPy would add in another order."""
+    return LARGE if not axes[0] else 1 if dtype.kind == "f" and rule in ("add", "multiply") else _MANY_IN_ROWS
+
+
+def _fold_short(rule: str, values: Array, identity: Array, dtype: np.dtype[Any]) -> Array:
+    (rows, count, _), start = values.shape, identity.reshape(1)
+    kernel = kernels.folding.using(kernels.folding.fold_short, rule, count if values.size >= LARGE else 0)
+    out = allocate((rows,), dtype)
+    threads.in_parts(lambda a, b: kernel(values[a:b].ravel(), count, start, out[a:b]), rows, values.nbytes / 24)
+    return out
 
 
 def _fold_middle(rule: str, values: Array, identity: Array) -> Array:
@@ -195,12 +229,9 @@ def find_extremes(rule: str, values: Array, axis: int) -> Array:
     if values.size < LARGE or count > _SHORT_AXIS or values.dtype.char in "e?":
         return np.asarray(numpy(values, axis))
     out = allocate(values.shape[:axis] + values.shape[axis + 1 :], np.dtype(np.int64))
-    kernel, flat = kernels.folding.using(kernels.folding.find_extremes, rule), contiguous(values).reshape(-1)
-    threads.in_parts(
-        functools.partial(kernel, flat, count, math.prod(values.shape[axis + 1 :]), out.reshape(-1)),
-        out.size,
-        values.size,
-    )
+    flat, inner = contiguous(values).reshape(-1), math.prod(values.shape[axis + 1 :])
+    kernel = kernels.folding.using(kernels.folding.find_extremes, rule, count if count < _SHORT_RUN else 0)
+    threads.in_parts(functools.partial(kernel, flat, count, inner, out.reshape(-1)), out.size, values.size)
     return out
 
 
@@ -234,7 +265,41 @@ def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:
     if type(out) is DeviceArray:
         backend.folding.fold_into(rule, out, rows, values)
     elif values.size < _MANY_SCATTERED or np.float16 in (values.dtype, out.dtype):
-        UFUNCS[rule].at(out, rows[rows >= 0].astype(np.intp), values[rows >= 0])
+        UFUNCS[rule].at(out, rows[kept := rows >= 0].astype(np.intp, copy=False), values[kept])
     else:
         kernel = kernels.folding.using(kernels.folding.fold_into, rule)
         kernel(contiguous(values).reshape(-1), contiguous(rows), values[0].size, out.reshape(-1))
+
+
+def sparse_product(values: Array, pairs: Array, first: int, table: Array, rows: int) -> Array:
+    """A sparse matrix times `table`. Each pair of coordinates has the row at `first`. All must be in range."""
+    width, wide = table.shape[1], identity_of("add", table.dtype).dtype
+    out: Array = allocate((rows, width), wide, gpu=getattr(table, "gpu", None))
+    if type(out) is DeviceArray or len(values) * width < _MANY_SCATTERED or table.dtype == np.float16:
+        out[...] = 0
+        fold_into("add", out, pairs[:, first], take(table, pairs[:, 1 - first]) * values[:, None])
+        return out
+    kernel = kernels.folding.using(kernels.folding.add_products, "add", width if width < _SHORT_RUN else 0)
+    values, pairs, flat = contiguous(values), contiguous(pairs), contiguous(table).ravel()
+    nanoseconds = len(values) * (1 + width / 4)
+    # Threads can only share the work if the entries of each row are together.
+    shared = threads.worth_splitting(nanoseconds) and not first and least_step(pairs, (1, 0)) >= 0
+
+    def fill(start: int, stop: int) -> None:
+        own = slice(*[bisect.bisect_left(pairs[:, 0], row) for row in (start, stop)]) if shared else slice(None)
+        out[start:stop] = 0
+        kernel(values[own], pairs[own].ravel(), first, flat, width, out.ravel())
+
+    threads.in_parts(fill, rows, nanoseconds * shared)
+    return out
+
+
+def least_step(coordinates: Array, strides: tuple[int, ...]) -> int:
+    """The least rise in position from one row of coordinates to the next, or 1 if that is less."""
+    steps = np.array(strides, np.int64)
+    if coordinates.size < _MANY_SCATTERED:
+        return int(((coordinates[1:] - coordinates[:-1]) @ steps).min(initial=1))
+    rows, kernel = contiguous(coordinates), kernels.gathering.least_step
+    return min(
+        threads.in_parts(lambda start, stop: kernel(rows[start : stop + 1].ravel(), steps), len(rows), rows.size)
+    )

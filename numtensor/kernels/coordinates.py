@@ -9,7 +9,11 @@ from numtensor import kernels
 from numtensor.kernels import bulk, threads
 from numtensor.kernels.memory import INT64, allocate, contiguous
 
-_MANY, _CACHED = 1 << 12, 1 << 16
+_MANY = 1 << 12
+
+
+def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def flattened(coordinates: Any, shape: tuple[int, ...]) -> Any:
@@ -18,7 +22,9 @@ def flattened(coordinates: Any, shape: tuple[int, ...]) -> Any:
     if type(coordinates) is not np.ndarray or coordinates.size < _MANY:
         if ((coordinates < 0) | (coordinates >= sizes)).any():
             return None
-        steps = np.cumprod(np.append(1, sizes[::-1]))[-2::-1].copy()
+        steps = np.array([stride % 2**63 for stride in strides_of(shape)], INT64)
+        if type(coordinates) is np.ndarray:
+            return np.asarray(coordinates @ steps)
         return bulk.fold("add", coordinates * steps, (coordinates.ndim - 1,), np.zeros((), INT64))
     out, rows = allocate(coordinates.shape[:-1], INT64), contiguous(coordinates).reshape(-1, len(shape))
 
@@ -44,14 +50,7 @@ def nonzero(values: Any) -> Any:
 
 def in_order(coordinates: Any, shape: tuple[int, ...]) -> bool:
     """Whether a matrix of coordinates within the shape is known to be in row-major order."""
-    if math.prod(shape) >= 2**63:
-        return False
-
-    def ascends(start: int, stop: int) -> bool:
-        pieces = (flattened(coordinates[at : at + _CACHED + 1], shape) for at in range(start, stop, _CACHED))
-        return not any((keys[1:] < keys[:-1]).any() for keys in pieces)
-
-    return all(threads.in_parts(ascends, len(coordinates), coordinates.size))
+    return 0 < math.prod(shape) < 2**63 and bulk.least_step(coordinates, strides_of(shape)) >= 0
 
 
 def row_major_order(coordinates: Any, shape: tuple[int, ...]) -> Any:

@@ -9,9 +9,8 @@ from numpy import uint64
 from numtensor.kernels import chains
 from numtensor.kernels.compiling import Inputs, Kernel, Outputs, reordered
 
-_FEW = 24
-
 combine: Any = None
+known_count = 0
 
 
 @Kernel
@@ -23,12 +22,6 @@ def fold_rows(values: Inputs, count: int, inner: int, identity: Inputs, lanes: O
     size = count * inner
     for outer in range(len(out) // inner):
         first = outer * size
-        if inner == 1 and count < _FEW:
-            total = identity[0]
-            for i in range(count):
-                total = combine(total, values[uint64(first + i)])
-            out[uint64(outer)] = total
-            continue
         width = len(lanes)
         for j in range(width):
             lanes[j] = identity[0]
@@ -41,6 +34,17 @@ def fold_rows(values: Inputs, count: int, inner: int, identity: Inputs, lanes: O
                 lanes[j] = combine(lanes[j], lanes[uint64(width + j)])
         for j in range(inner):
             out[uint64(outer * inner + j)] = lanes[j]
+
+
+@Kernel
+def fold_short(values: Inputs, count: int, identity: Inputs, out: Outputs) -> None:
+    """Fold each run of `count` values from the left. With a `known_count`, the loop over the runs is vectorised."""
+    count, start = known_count or count, identity[0]
+    for run in range(len(out)):
+        total = start
+        for i in range(count):
+            total = type(start)(combine(total, values[uint64(run * count + i)]))
+        out[run] = total
 
 
 @reordered
@@ -80,6 +84,16 @@ def fold_into(values: Inputs, rows: Inputs, width: int, out: Outputs) -> None:
 
 
 @Kernel
+def add_products(factors: Inputs, pairs: Inputs, first: int, table: Inputs, width: int, out: Outputs) -> None:
+    """Add multiples of rows of `table` to rows of `out`. Each pair has the row of `out` at `first`, and the other."""
+    width = known_count or width
+    for i in range(len(factors)):
+        target, source, factor = pairs[2 * i + first] * width, pairs[2 * i + 1 - first] * width, factors[i]
+        for j in range(width):
+            out[uint64(target + j)] += factor * table[uint64(source + j)]
+
+
+@Kernel
 def fold_runs(values: Inputs, splits: Inputs, identity: Inputs, out: Outputs) -> None:
     for row in range(len(out)):
         total = identity[0]
@@ -91,7 +105,7 @@ def fold_runs(values: Inputs, splits: Inputs, identity: Inputs, out: Outputs) ->
 @Kernel
 def find_extremes(values: Inputs, count: int, inner: int, out: Outputs, start: int, stop: int) -> None:
     """Where on the middle axis of `values` the first extreme by `combine` is, for places `start` to `stop` of `out`."""
-    outer, within = start // inner, start % inner
+    count, outer, within = known_count or count, start // inner, start % inner
     for place in range(start, stop):
         first = outer * count * inner + within
         extreme, found = values[uint64(first)], 0
@@ -105,5 +119,5 @@ def find_extremes(values: Inputs, count: int, inner: int, out: Outputs, start: i
 
 
 @functools.cache
-def using(kernel: Kernel, rule: str) -> Kernel:
-    return kernel.specialised(rule, combine=chains.RULES[rule])
+def using(kernel: Kernel, rule: str, count: int = 0) -> Kernel:
+    return kernel.specialised(f"{rule}_{count}", combine=chains.RULES[rule], known_count=count)

@@ -39,12 +39,16 @@ def end_of_last(data: Bytes, byte: int) -> int:
 
 
 @scalar
-def copy_text(out: Any, size: int, data: Any, start: int, length: int) -> None:
-    """This may write 32 bytes too many."""
-    source: Any = int64(data.ctypes.data) + start
+def copy_bytes(out: Any, size: int, source: Any, length: int) -> None:
+    """From an address. This may write 32 bytes too many."""
     copy_head(out, size, text_at(source), length)
     for at in range(HEAD_BYTES, length, HEAD_BYTES):
         copy_head(out, size + at, text_at(source + at), length - at)
+
+
+@scalar
+def copy_text(out: Any, size: int, data: Any, start: int, length: int) -> None:
+    copy_bytes(out, size, int64(data.ctypes.data) + start, length)
 
 
 @Kernel

@@ -17,14 +17,13 @@ _TILE = 64  # Records.
 def take(table: Inputs, rows: int, width: int, indices: Inputs, out: Outputs, start: int, stop: int) -> bool:
     """Rows `start` to `stop` of `table[:, indices]`, for a table of (outer, rows, width). False on a bad index."""
     count = len(indices)
+    outer, first, bad = start // count, start % count, False
+    for i in range(first, first + stop - start) if first + stop - start <= count else range(0, count):
+        bad |= bool(uint64(indices[uint64(i)]) >= uint64(rows))
+    if bad:
+        return False
     while start < stop:
-        outer, first = start // count, start % count
         end, source, target = min(count, first + stop - start), outer * rows * width, outer * count * width
-        bad = False
-        for i in range(first, end):
-            bad |= bool(uint64(indices[uint64(i)]) >= uint64(rows))
-        if bad:
-            return False
         if width == 1:
             for i in range(first, end):
                 out[uint64(target + i)] = table[uint64(source + int64(indices[uint64(i)]))]
@@ -34,7 +33,7 @@ def take(table: Inputs, rows: int, width: int, indices: Inputs, out: Outputs, st
                 origin = source + int64(indices[uint64(i)]) * width
                 for j in range(width):
                     out[uint64(target + i * width + j)] = table[uint64(origin + j)]
-        start += end - first
+        start, outer, first = start + end - first, outer + 1, 0
     return True
 
 
@@ -178,3 +177,22 @@ def unflatten(positions: Inputs, shape: Inputs, out: Outputs) -> None:
         for axis in range(len(shape) - 1, 0, -1):
             out[uint64(i * len(shape) + axis)], rest = rest % uint64(shape[axis]), rest // uint64(shape[axis])
         out[uint64(i * len(shape))] = rest
+
+
+@Kernel
+def least_step(coordinates: Inputs, strides: Inputs) -> int:
+    least, rank = 1, len(strides)
+    if rank == 2:  # The usual case, unrolled.
+        for i in range(len(coordinates) // 2 - 1):
+            down, across = (
+                (coordinates[2 * i + 2] - coordinates[2 * i]),
+                (coordinates[2 * i + 3] - coordinates[2 * i + 1]),
+            )
+            least = min(least, down * strides[0] + across * strides[1])
+        return least
+    for first in range(0, len(coordinates) - rank, rank):
+        step = 0
+        for axis in range(rank):
+            step += (coordinates[uint64(first + rank + axis)] - coordinates[uint64(first + axis)]) * strides[axis]
+        least = min(least, step)
+    return least

@@ -79,3 +79,8 @@ def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
             np.copyto(target[start:stop][..., channel], source[start:stop][..., channel])
 
     threads.in_parts(copy, len(target), target.nbytes / 12)
+
+
+def fill(target: NDArray[Any], values: NDArray[Any]) -> None:
+    """`copy_into` with broadcasting."""
+    copy_into(target, values if target.nbytes < _THREADED_COPY_BYTES else np.broadcast_to(values, target.shape))

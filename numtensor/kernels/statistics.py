@@ -37,6 +37,14 @@ def moments(values: Inputs, rows: int, counts: Doubles, means: Doubles, squares:
 def search(edges: Inputs, values: Inputs, rows: int, right: int, out: Int64s) -> None:
     """Each of the `rows` rows of values has a row of edges."""
     width, count = len(edges) // rows, len(values) // rows
+    if count == 1 and width <= _IN_STEP:
+        for row in range(rows):
+            value, below = values[row], 0
+            for i in range(row * width, (row + 1) * width):
+                edge = edges[uint64(i)]
+                below += (edge <= value) | (value != value) if right else (edge == edge) & (not edge >= value)
+            out[row] = below
+        return
     for row in range(rows):
         own = slice(row * count, (row + 1) * count)
         _search_row(edges[row * width : (row + 1) * width], values[own], right, out[own])

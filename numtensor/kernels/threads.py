@@ -42,7 +42,7 @@ def worth_splitting(nanoseconds: float) -> bool:
 
 def in_parts(function: Callable[[int, int], Result], rows: int, nanoseconds: float) -> list[Result]:
     """Call `function(start, stop)` on ranges that cover `rows` rows, which take about `nanoseconds` in all."""
-    if not worth_splitting(nanoseconds):
+    if not (rows and worth_splitting(nanoseconds)):
         return [function(0, rows)]
     tasks = min(nanoseconds // _TASK_NANOSECONDS, settings.get_num_threads() * _TASKS_PER_THREAD)
     size = max(1, -(-rows // int(max(1, tasks, nanoseconds // _LONGEST_TASK_NANOSECONDS))))

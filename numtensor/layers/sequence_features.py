@@ -83,7 +83,7 @@ def _steps(data: Any, key: str, width: int, padding: float) -> Steps:
     if len(data.shape) == 1:
         data = reshaped(data, (*data.shape, 1))
     steps: Any
-    steps, lengths, room = (data.values, np.diff(data.splits), 0) if isinstance(data, Ragged) else _whole_rows(data)
+    steps, lengths, room = (data.values, data.lengths, 0) if isinstance(data, Ragged) else _whole_rows(data)
     if width > 1 and len(steps.shape) == 1:
         if (uneven := lengths % width != 0).any():
             raise InvalidArgumentError(

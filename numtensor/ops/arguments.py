@@ -11,7 +11,7 @@ from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.gpu.array import OPENED
 from numtensor.tensor import dtypes, recording
 from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.convert import convert_to_tensor, plain_numbers
+from numtensor.tensor.convert import convert_to_tensor, owned_storage, plain_numbers
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import operator
 from numtensor.tensor.placement import unplaced
@@ -33,6 +33,8 @@ def operand(value: Any, dtype: DType | None = None) -> Tensor:
         return value
     if (kind is int or kind is float) and (number := plain_numbers(value, dtype)) is not None:
         return Tensor(number)
+    if kind is str and not OPENED:
+        return Tensor(owned_storage(value, dtype))  # type: ignore[arg-type]
     if isinstance(value, RaggedTensor | SparseTensor):
         way = ".to_tensor()" if isinstance(value, RaggedTensor) else "nt.sparse.to_dense"
         raise DTypeError(f"This op takes dense values, not a {type(value).__name__}. Convert it with {way}.")
@@ -76,8 +78,8 @@ def of_one_dtype(values: Sequence[Any], convert: Any = operand) -> list[Any]:
 
 def integers(name: str, value: Any) -> Tensor:
     """A tensor of any integer dtype. An empty list counts as one."""
-    if type(value) is Tensor:
-        tensor = value
+    if type(value) is Tensor or type(value) is int:
+        tensor = operand(value)
     else:
         tensor = _converted(value, None, dtypes.int32 if isinstance(value, list | tuple) else None)
     if not tensor.dtype.is_integer:
@@ -90,7 +92,7 @@ def is_traced(value: Any) -> bool:
 
 
 def size_argument(name: str, value: Any, least: int | None = 0) -> Size:
-    if is_traced(value) and value.dtype.is_integer and value.shape == ():
+    if type(value) is not int and is_traced(value) and value.dtype.is_integer and value.shape == ():
         return ops.cast(value, dtypes.int64)
     return whole_number(name, value, least)
 
@@ -150,6 +152,8 @@ def same_shape(x: Any, *_: Any, **__: Any) -> Abstract:
 
 def merged(name: str, first: Shape, second: Shape) -> Shape:
     """What is known of a shape that is both `first` and `second`."""
+    if type(first) is tuple and first == second:
+        return first
     if len(first) != len(second) or any(
         None not in pair and pair[0] != pair[1] for pair in zip(first, second, strict=True)
     ):
@@ -159,6 +163,8 @@ def merged(name: str, first: Shape, second: Shape) -> Shape:
 
 def broadcast_shape(name: str, *shapes: Shape | None) -> Any:
     """The shape that these broadcast to, as far as it is known."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
     known_ranks = [shape for shape in shapes if shape is not None]
     if len(known_ranks) < len(shapes):
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels.broadcasting import by_kernel
-from numtensor.ops.arguments import borrowed, of_one_dtype
+from numtensor.ops.arguments import borrowed, of_one_dtype, operand
 from numtensor.ops.elementwise import FLOATS, NUMBERS, SIGNED, Elementwise, binary, unary
 from numtensor.ops.fusing import fused
 from numtensor.ops.string_pairs import joined_pairwise
@@ -241,7 +241,8 @@ def squared_difference(x: Any, y: Any, name: str | None = None) -> Any:
 
 def relu(features: Any, name: str | None = None) -> Any:
     """Elementwise `max(x, 0)`."""
-    return maximum(0, borrowed(features))
+    x = borrowed(features)
+    return maximum(operand(0, x.dtype), x)
 
 
 @fused
@@ -254,7 +255,9 @@ def softplus(features: Any, name: str | None = None) -> Any:
 def add_n(inputs: Sequence[Any], name: str | None = None) -> Any:
     """The elementwise sum of a list of tensors of one shape."""
     tensors = of_one_dtype(list(inputs))
-    if not all(tensor.shape.is_compatible_with(tensors[0].shape) for tensor in tensors):
+    if len({tensor._data.shape for tensor in tensors}) > 1 and not all(
+        tensor.shape.is_compatible_with(tensors[0].shape) for tensor in tensors
+    ):
         raise InvalidArgumentError(f"add_n needs equal shapes; got {', '.join(str(t.shape) for t in tensors)}.")
     return _added(*tensors)
 

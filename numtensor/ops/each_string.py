@@ -1,4 +1,4 @@
-"""Running a function of an Arrow array on strings: once for each word if they are coded, and on all threads."""
+"""Running a function of `Words` on strings: once for each word if they are coded, and on all threads."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,78 +8,88 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.kernels import threads
-from numtensor.ops.arguments import (
-    operand,
-)
+from numtensor.kernels.memory import allocate
+from numtensor.ops.arguments import operand
 from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import from_arrow, from_codes
+from numtensor.tensor.numbering import numbered
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
-from numtensor.tensor.storage import (
-    Array,
-    Dense,
-    Masked,
-    Ragged,
-    concatenated,
-    gpu_of,
-    reshaped,
-    take_runs,
-)
-from numtensor.tensor.strings import TEXT, Strings, valid_of
+from numtensor.tensor.storage import Array, Dense, Masked, Ragged, concatenated, gpu_of, reshaped, take_runs
+from numtensor.tensor.strings import TEXT, Strings, Words
 from numtensor.tensor.symbol import Abstract
 
 _NANOSECONDS_PER_STRING, _NANOSECONDS_PER_BYTE = 10, 1
 _FEW_STRINGS = 64
+_WORTH_JOINING = 500_000  # Nanoseconds. The pieces have to be put together again.
+_SAMPLE_SIZE, _SAMPLED_FROM = 1 << 12, 1 << 15
 
 
-def in_pieces(compute: Callable[..., Any], *arrays: Any) -> Any:
-    """The storage of `compute(*arrays)`, which gives storage or an Arrow array. Scalars go to every piece."""
+def in_pieces(compute: Callable[[pa.Array], Any], array: pa.Array) -> Any:
+    """The storage of `compute(array)`, which gives storage or an Arrow array."""
 
-    def piece(*given: Any) -> Any:
-        return from_arrow(result) if isinstance(result := compute(*given), pa.Array) else result
+    def piece(part: pa.Array) -> Any:
+        return from_arrow(result) if isinstance(result := compute(part), pa.Array) else result
 
-    whole = next((array for array in arrays if isinstance(array, pa.Array)), None)
-    if whole is None or len(whole) <= _FEW_STRINGS:
-        return piece(*arrays)
-    nanoseconds = len(whole) * _NANOSECONDS_PER_STRING + whole.nbytes * _NANOSECONDS_PER_BYTE
-
-    def part(start: int, stop: int) -> Any:
-        return piece(*[array[start:stop] if isinstance(array, pa.Array) else array for array in arrays])
-
-    return concatenated(threads.in_parts(part, len(whole), nanoseconds))
+    nanoseconds = (
+        len(array) > _FEW_STRINGS and len(array) * _NANOSECONDS_PER_STRING + array.nbytes * _NANOSECONDS_PER_BYTE
+    )
+    if nanoseconds < _WORTH_JOINING:
+        return piece(array)
+    return concatenated(threads.in_parts(lambda start, stop: piece(array[start:stop]), len(array), nanoseconds))
 
 
-def by_word(compute: Callable[[pa.Array], Any], x: Strings) -> Any:
-    """Flat storage with a value, or a ragged row, for each string."""
-    if x.codes is not None and len(x.words.array) < x.codes.size:
+def by_arrow(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `Words`, from one of an Arrow array of text."""
+    return lambda words, **attributes: in_pieces(lambda text: compute(text, **attributes), words.binary.view(TEXT))
+
+
+def value_for_each(words: Words, dtype: np.dtype[Any], kernel: Callable[..., None], *arguments: Any) -> Dense:
+    """What `kernel(bytes, offsets, *arguments, out)` finds."""
+    (data, offsets), out = words.buffers, allocate((words.count,), dtype)
+    if words.count <= _FEW_STRINGS:
+        kernel(data, offsets, *arguments, out)
+    else:
+        nanoseconds = 2 * words.count + len(data) / 16
+        threads.in_parts(lambda a, b: kernel(data, offsets[a : b + 1], *arguments, out[a:b]), words.count, nanoseconds)
+    return with_gaps_of(words, out)
+
+
+def with_gaps_of(words: Words, values: Array) -> Dense:
+    return values if words.valid is None else Masked(values, words.valid)
+
+
+def by_word(compute: Callable[[Words], Any], x: Strings, is_slow: bool = False) -> Any:
+    """Flat storage with a value, or a ragged row, for each string. For slow work, it pays to look for repeats."""
+    if is_slow and x.codes is None and x.words.count >= _SAMPLED_FROM:
+        x = x.coded() if 2 * len(numbered(x.words.binary[:_SAMPLE_SIZE])[1]) < _SAMPLE_SIZE else x
+    if x.codes is not None and x.words.count < x.codes.size:
         with contextlib.suppress(ValueError):  # Perhaps for a word that is not among these strings.
-            found, codes = in_pieces(compute, x.words.binary), x.codes.reshape(-1)
+            found, codes = compute(x.words), x.codes.reshape(-1)
             if not isinstance(found, Ragged):
                 return from_codes(codes, found)
-            starts = found.splits[codes]
-            return take_runs(found.values, starts, np.append(np.diff(found.splits), 0)[codes])
-    return in_pieces(compute, x.to_arrow())
+            return take_runs(found.values, found.splits[codes], np.append(found.lengths, 0)[codes])
+    return compute(x.spelled_out())
 
 
 def each_string(
     name: str,
     compute: Callable[..., Any],
     result: DType | None = dtypes.string,
-    few: Callable[..., Any] | None = None,
+    *,
+    is_slow: bool = False,
     on_gpu: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """An op from a function of flat Arrow text. Without a `result` dtype, its attribute `dtype` gives it.
-
-    `few` does the same for a few `Strings` without gaps or codes, where calling Arrow takes longer than the work.
-    """
+    """An op from a function of `Words` to flat storage. Without a `result` dtype, its attribute `dtype` gives it."""
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
-        if on_gpu and gpu_of(x):
+        if x.codes is None and not is_slow:
+            flat = compute(x.words, **attributes)
+        elif on_gpu and gpu_of(x):
             return on_gpu(x, **attributes)
-        if few and x.codes is None and len(array := x.words.array) <= _FEW_STRINGS and not array.null_count:
-            return few(x, **attributes)
-        flat = by_word(lambda array: compute(array.view(TEXT), **attributes), x)
+        else:
+            flat = by_word(lambda words: compute(words, **attributes), x, is_slow)
         return flat if len(x.shape) == 1 else reshaped(flat, x.shape)
 
     op = Op(
@@ -97,10 +107,6 @@ def each_string(
         return apply(op, operand(value, dtypes.string), **attributes)
 
     return function
-
-
-def with_gaps_of(text: pa.Array, values: Array) -> Dense:
-    return Masked(values, valid_of(text)) if text.null_count else values
 
 
 def plain_text(value: Any) -> bytes:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from numtensor import kernels, ops
+from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import threads
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops.arguments import (
     operand,
 )
-from numtensor.ops.each_string import each_string
+from numtensor.ops.each_string import by_arrow, each_string
 from numtensor.tensor import dtypes
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.from_arrow import arrow
@@ -26,7 +26,7 @@ from numtensor.tensor.storage import (
     Masked,
     to_array,
 )
-from numtensor.tensor.strings import TEXT, Strings, Words, bytes_of, text_from
+from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of, joined_text, text_from
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["as_string", "to_number"]
@@ -54,7 +54,7 @@ def _parse(text: pa.Array, dtype: DType) -> pa.Array:
         ) from None
 
 
-_PARSE = each_string("to_number", _parse, None)
+_PARSE = each_string("to_number", by_arrow(_parse), None)
 
 
 def to_number(input: Any, out_type: Any = dtypes.float32, name: str | None = None) -> Any:
@@ -85,9 +85,9 @@ def _fixed(values: Array, decimals: int) -> tuple[pa.Array, Array]:
 
 
 def _written(values: Array, format: str) -> pa.Array:
-    fixed = re.fullmatch(r"%(?:\.(\d|1[0-5]))?f|%d", format)
-    if fixed and len(values) >= _MANY_NUMBERS:
-        text, unsure = _fixed(values, int(fixed[1] or 6 * (format == "%f")))
+    if len(values) >= _MANY_NUMBERS and (fixed := re.fullmatch(r"%(?:\.(\d|1[0-5]))?f|%d", format)):
+        with np.errstate(all="ignore"):
+            text, unsure = _fixed(values, int(fixed[1] or 6 * (format == "%f")))
         return arrow("replace_with_mask", text, unsure, _by_python(values[unsure], format)) if unsure.any() else text
     return pa.array(values).cast(TEXT) if format == "%s" else _by_python(values, format)
 
@@ -98,13 +98,8 @@ def _by_python(values: Array, format: str) -> pa.Array:
 
 def _as_string(x: Dense, format: str) -> Dense:
     values = (x.values if isinstance(x, Masked) else to_array(x)).reshape(-1)
-
-    def part(start: int, stop: int) -> pa.Array:
-        with np.errstate(all="ignore"):
-            return _written(values[start:stop], format)
-
-    parts = threads.in_parts(part, len(values), 20 * len(values))
-    text = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+    parts = threads.in_parts(lambda start, stop: _written(values[start:stop], format), len(values), 20 * len(values))
+    text = parts[0] if len(parts) == 1 else joined_text([part.view(BINARY) for part in parts])
     return Strings(Words(text_from(*bytes_of(text), x.valid) if isinstance(x, Masked) else text), None, x.shape)
 
 
@@ -139,4 +134,6 @@ def as_string(
     format = f"%{fill}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}{letter}"
     if x.dtype is dtypes.string:
         return x
-    return ops.ragged.map_flat_values(lambda flat: apply(_AS_STRING, flat, format=format), x)
+    if isinstance(x, RaggedTensor):
+        return x.with_flat_values(apply(_AS_STRING, x.flat_values, format=format))
+    return apply(_AS_STRING, x, format=format)

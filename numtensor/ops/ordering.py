@@ -177,8 +177,10 @@ def searchsorted(
 
 def first_appearances(x: Dense) -> Array:
     """Number the distinct values of a vector in the order in which they appear. All gaps count as one value."""
-    if isinstance(x, Strings) and x.codes is not None and len(x.words.array) < len(x.codes):
-        return first_appearances(np.append(numbered(x.words.binary)[0], -1).astype(x.codes.dtype)[x.codes])
+    if isinstance(x, Strings) and x.codes is not None and x.words.count < len(x.codes):
+        distinct = np.append(numbered(x.words.binary)[0], -1)
+        is_plain = (distinct[:-1] == np.arange(len(distinct) - 1)).all()
+        return first_appearances(x.codes if is_plain else distinct.astype(x.codes.dtype)[x.codes])
     floats = isinstance(x, np.ndarray) and x.dtype.kind == "f"
     array = pa.array(np.add(to_array(x), 0, dtype=np.float64), from_pandas=True) if floats else to_arrow(x)
     numbers, _ = numbered(array)

@@ -82,12 +82,29 @@ def partitioned(values: Any, partition: Any, form: str, rows: Any = None) -> Rag
     )
 
 
+def _in_rows(values: Dense | Ragged, rows: Ragged) -> Ragged:
+    if values.shape[:1] != rows.values.shape[:1]:
+        raise InvalidArgumentError(f"Values of shape {values.shape} do not fill rows that hold {rows.values.shape[0]}.")
+    return Ragged(values, rows.splits)
+
+
+_IN_ROWS = Op(
+    "in_rows",
+    _in_rows,
+    lambda values, rows: _infer_partition(values, rows, "row_lengths", None),
+    gradient=_passed_on,
+)
+
+
+@operator
+def with_values(rows: RaggedTensor, values: Any) -> RaggedTensor:
+    return apply(_IN_ROWS, values if isinstance(values, RaggedTensor) else operand(values), rows)
+
+
 def _values(x: Ragged, *same_rows: Ragged) -> Dense | Ragged:
     for other in same_rows:
         if other.splits is not x.splits and not np.array_equal(other.splits, x.splits):
-            raise InvalidArgumentError(
-                f"Ragged rows of lengths {np.diff(x.splits)} and {np.diff(other.splits)} do not match."
-            )
+            raise InvalidArgumentError(f"Ragged rows of lengths {x.lengths} and {other.lengths} do not match.")
     return map_arrays(x.values, read_only)
 
 
@@ -102,6 +119,10 @@ _SPLITS = Op(
     lambda x: on_device(read_only(x.splits), gpu_of(x)),
     lambda x: Abstract([None if x.shape[0] is None else x.shape[0] + 1], np.int64),
 )
+_LENGTHS = Op("row_lengths", lambda x: on_device(x.lengths, gpu_of(x)), lambda x: Abstract(x.shape[:1], np.int64))
+_LONGEST = Op(
+    "longest_row", lambda x: on_device(np.array(x.lengths.max(initial=0)), gpu_of(x)), lambda x: Abstract((), np.int64)
+)
 
 
 @operator
@@ -115,15 +136,16 @@ def row_splits(x: RaggedTensor) -> Tensor:
     return apply(_SPLITS, x)
 
 
-def _longest(x: RaggedTensor) -> Tensor:
-    return ops.maximum(ops.reduce_max(x.row_lengths()), 0)
+@operator
+def row_lengths(x: RaggedTensor) -> Tensor:
+    return apply(_LENGTHS, x)
 
 
 @operator
 @follows_inputs
 def bounding_shape(x: RaggedTensor) -> Tensor:
     inner = x.values.bounding_shape() if x.ragged_rank > 1 else ops.shape(x.values, "int64")
-    return ops.concat([[x.nrows(), _longest(x)], inner[1:]], 0)
+    return ops.concat([[x.nrows(), apply(_LONGEST, x)], inner[1:]], 0)
 
 
 def _pad_gradient(index: int, g: Tensor, y: Tensor, x: RaggedTensor, filler: Tensor, width: Size) -> Tensor:
@@ -142,8 +164,10 @@ _PAD = Op(
 def _to_tensor(x: Any, filler: Tensor, shape: list[Size]) -> Tensor:
     """`x` was cut to `shape` already. A size of None is that of the longest row."""
     if isinstance(x, RaggedTensor):
-        rows = x.with_values(_to_tensor(x.values, filler, [None, *shape[2:]]))
-        x = apply(_PAD, rows, filler, width=size_argument("shape", _longest(x) if shape[1] is None else shape[1]))
+        rows = x if x.ndim == 2 else x.with_values(_to_tensor(x.values, filler, [None, *shape[2:]]))
+        x = apply(
+            _PAD, rows, filler, width=size_argument("shape", apply(_LONGEST, x) if shape[1] is None else shape[1])
+        )
     for axis, wanted in enumerate(shape):
         own = ops.shapes.sizes(x)
         if wanted is not None and (None in known([wanted, own[axis]]) or wanted > own[axis]):

@@ -23,6 +23,7 @@ from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
 _ALL = slice(None)
+_FAR = 2**62  # Beyond any row, and yet no sum with it wraps around.
 
 
 def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -135,20 +136,21 @@ def _index_rows(x: RaggedTensor, key: tuple[Any, ...]) -> Any:
     if not isinstance(first, slice):
         raise InvalidArgumentError("Not every ragged row need have that position. Take a slice, or use .to_tensor().")
     if not _is_whole(first):
-        lengths, step = x.row_lengths(), 1 if first.step is None else first.step
-        low, high = (ops.zeros_like(lengths), lengths) if step > 0 else (-ops.ones_like(lengths), lengths - 1)
+        splits, step = x.row_splits, 1 if first.step is None else first.step
+        starts, limits = splits[:-1], splits[1:]
+        low, high = (starts, limits) if step > 0 else (starts - 1, limits - 1)
 
         def place(end: Any, default: Tensor) -> Tensor:
             if end is None:
-                chosen = default
-            else:
-                chosen = ops.clip_by_value(end + lengths * ops.cast(end < 0, dtypes.int64), low, high)
-            return x.row_starts() + chosen
+                return default
+            if type(end) is not int:
+                return ops.clip_by_value(ops.minimum(end, _FAR) + ops.where(end < 0, limits, starts), low, high)
+            return ops.maximum(limits + max(end, -_FAR), low) if end < 0 else ops.minimum(starts + min(end, _FAR), high)
 
         x = _between(
             x.values, place(first.start, low if step > 0 else high), place(first.stop, high if step > 0 else low), step
         )
-    return x.with_values(x.values[(_ALL, *rest)])
+    return x if all(map(_is_whole, rest)) else x.with_values(x.values[(_ALL, *rest)])
 
 
 @follows_inputs

@@ -18,6 +18,7 @@ from numtensor.kernels import threads
 from numtensor.kernels.gpu.array import on_device, on_host
 from numtensor.kernels.memory import allocate, contiguous
 from numtensor.ops.arguments import Shape, known, operand, size_argument, sizes_argument
+from numtensor.ops.fusing import fused
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.dtypes import DType
@@ -191,11 +192,18 @@ def shuffle(value: Any, seed: Any = None, name: str | None = None) -> Tensor:
     return ops.gather(x, apply(_PERMUTATION, key, count=ops.shapes.sizes(x)[0])) if x.ndim else x
 
 
+@fused
+def _odds(scores: Tensor) -> Tensor:
+    """A row without a finite score is all NaN."""
+    finite = ops.where(ops.is_finite(scores), scores, -math.inf)
+    return ops.exp(finite - ops.reduce_max(finite, 1, keepdims=True))
+
+
 def categorical(logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: str | None = None) -> Tensor:
     """For each row of a matrix of log-probabilities, which need not be normalised, `num_samples` class numbers."""
     scores = ops.cast(ops.ensure_shape(logits, [None, None]), dtypes.float64)
-    ends = ops.cumsum(ops.softmax(ops.where(ops.is_finite(scores), scores, -math.inf)), 1)
-    if ops.reduce_any(ops.is_nan(ends)):
+    ends = ops.cumsum(_odds(scores), 1)
+    if ops.reduce_any(ops.is_nan(ends[:, :1])):
         raise InvalidArgumentError("Each row of logits needs a finite value.")
     picks = uniform(
         [ops.shapes.sizes(scores)[0], size_argument("num_samples", num_samples)], dtype=dtypes.float64, seed=seed

@@ -10,7 +10,7 @@ from numtensor.errors import InvalidArgumentError
 from numtensor.kernels import bulk
 from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.gpu.array import on_device
-from numtensor.kernels.memory import copy_of
+from numtensor.kernels.memory import allocate, contiguous, fill
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
     Size,
@@ -57,6 +57,9 @@ __all__ = [
     "unsorted_segment_sum",
 ]
 
+_ALL = slice(None)
+_MANY_IN_ROWS = 1 << 9
+
 # The scalar rule of each reduction, and the kinds of dtype that it takes.
 _HOW = {
     "sum": ("add", "iuf"),
@@ -77,13 +80,15 @@ def _result_dtype(x: Any, how: str) -> np.dtype[Any]:
 def _reduce(x: Dense, how: str, axes: tuple[int, ...]) -> Array:
     dtype = _result_dtype(x, how)
     values = to_array(x)
-    total = bulk.fold(_HOW[how][0], values, axes, bulk.identity_of(_HOW[how][0], dtype))
+    total = bulk.fold(
+        _HOW[how][0], values, axes, bulk.identity_of(_HOW[how][0], dtype), None if how == "mean" else dtype
+    )
     if how == "mean" and total.size:
         total /= float(values.size // total.size)
-    return _narrowed(total, dtype)
+    return narrowed(total, dtype)
 
 
-def _narrowed(total: Array, dtype: np.dtype[Any]) -> Array:
+def narrowed(total: Array, dtype: np.dtype[Any]) -> Array:
     if total.dtype == dtype or total.size < LARGE:
         return total.astype(dtype, copy=False)
     return ops.casting.CAST.evaluate(total, dtype=dtypes.as_dtype(dtype))
@@ -110,7 +115,7 @@ def _reduce_gradient(_: int, g: Tensor, y: Tensor, x: Tensor, how: str, axes: tu
 
 
 def _with_axes_kept(reduced: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    return reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(sizes(x))])
+    return apply(ops.indexing.INDEX, reduced, key=tuple([None if axis in axes else _ALL for axis in range(x.ndim)]))
 
 
 REDUCE: Op = Op(
@@ -225,15 +230,16 @@ def _infer_segments(x: Any, ids: Any, how: str, count: Size) -> Abstract:
 
 
 def _segments(x: Dense, ids: Dense, how: str, count: int) -> Array:
-    result, rows = _infer_segments(x, ids, how, count), to_array(ids).reshape(-1)
+    result, rows = _infer_segments(x, ids, how, count), contiguous(to_array(ids)).reshape(-1)
     if rows.size and rows.max() >= count:
         raise InvalidArgumentError(f"Segment id {rows.max()} is not below the number of segments, {count}.")
-    out = copy_of(np.broadcast_to(on_device(bulk.identity_of(_HOW[how][0], result.dtype), gpu_of(x)), result.shape))
+    identity = bulk.identity_of(_HOW[how][0], result.dtype)
+    fill(out := allocate(result.shape, identity.dtype, gpu=gpu_of(x)), identity)
     bulk.fold_into(_HOW[how][0], out, rows, to_array(x).reshape(len(rows), *result.shape[1:]))
     if how == "mean":
         ones = np.broadcast_to(on_device(np.ones((), np.int64), gpu_of(x)), rows.shape)
         out /= _segments(ones, rows, "sum", count).reshape(-1, *[1] * (out.ndim - 1))
-    return _narrowed(out, result.dtype)
+    return narrowed(out, result.dtype)
 
 
 def _batch_segments(x: Dense, ids: Dense, how: str, count: int) -> Any:
@@ -259,10 +265,10 @@ _SEGMENTS = Op("segments", _segments, _infer_segments, _batch_segments, _segment
 
 def _fold_rows(x: Any, how: str) -> Array:
     values, dtype = to_array(x.values), _result_dtype(x, how)
-    if type(values) is not np.ndarray or values.ndim > 1 or values.size < LARGE or values.dtype == np.float16:
+    if type(values) is not np.ndarray or values.ndim > 1 or values.size < _MANY_IN_ROWS or values.dtype == np.float16:
         return _segments(values, on_device(row_ids(x.splits), gpu_of(x)), how, x.shape[0])
     out = bulk.fold_runs(_HOW[how][0], values, x.splits, bulk.identity_of(_HOW[how][0], dtype))
-    return _narrowed(out / np.diff(x.splits) if how == "mean" else out, dtype)
+    return narrowed(out / x.lengths if how == "mean" else out, dtype)
 
 
 FOLD_ROWS = Op(

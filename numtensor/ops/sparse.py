@@ -8,18 +8,25 @@ import numpy as np
 
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError
-from numtensor.kernels import coordinates
+from numtensor.kernels import bulk, coordinates
 from numtensor.kernels.gpu.array import on_device, on_host
-from numtensor.kernels.memory import copy_of
-from numtensor.ops.arguments import Shape, axes_argument, axis_argument, known, operand, sizes_argument
+from numtensor.kernels.memory import allocate, copy_of, fill
+from numtensor.ops.arguments import (
+    Shape,
+    axes_argument,
+    axis_argument,
+    known,
+    merged,
+    operand,
+    require_kinds,
+    sizes_argument,
+)
 from numtensor.tensor import dtypes
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
 from numtensor.tensor.placement import follows_inputs
-from numtensor.tensor.recording import open_graph
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.spec import TensorSpec
-from numtensor.tensor.storage import Dense, Sparse, gpu_of, map_arrays, read_only, to_array
+from numtensor.tensor.storage import Array, Dense, Sparse, combined, gpu_of, map_arrays, read_only, reshaped, to_array
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Tensor
 
@@ -94,10 +101,14 @@ def sparse_part(x: SparseTensor, part: str) -> Tensor:
     return apply(_PART, x, part=part)
 
 
-def _sizes(x: Any) -> Shape:
+def _checked(x: Any) -> SparseTensor:
     if not isinstance(x, SparseTensor):
         raise DTypeError(f"Expected a SparseTensor; got a {type(x).__name__}. Convert it with nt.sparse.from_dense.")
-    return tuple(x.dense_shape[axis] if size is None else size for axis, size in enumerate(x._data.shape))
+    return x
+
+
+def _sizes(x: Any) -> Shape:
+    return tuple(x.dense_shape[axis] if size is None else size for axis, size in enumerate(_checked(x)._data.shape))
 
 
 @operator
@@ -113,29 +124,38 @@ def _positions(x: SparseTensor) -> Tensor:
     return ops.indexing.flattened(x.indices, _sizes(x))[0]
 
 
+def _to_dense(x: Sparse, filler: Dense, validate: bool) -> Dense:
+    size = math.prod(x.shape)
+
+    def spread(pair: list[Array]) -> Array:
+        out = allocate((size,), np.result_type(*pair), gpu=gpu_of(x))
+        fill(out, pair[1])
+        return bulk.put(out, positions, pair[0].astype(out.dtype, copy=False)).reshape(x.shape)
+
+    positions = coordinates.flattened(x.indices, x.shape)
+    if validate and np.count_nonzero(positions[1:] <= positions[:-1]) and not np.diff(np.sort(positions)).all():
+        raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
+    return combined([x.values, reshaped(filler, (1,))], spread)
+
+
+def _dense_gradient(index: int, g: Tensor, y: Tensor, x: SparseTensor, filler: Tensor, validate: bool) -> Tensor:
+    if not index:
+        return ops.gather_nd(g, x.indices)
+    filled = to_dense(x.with_values(ops.zeros_like(x.values)), 1, validate)
+    return ops.reshape(ops.reduce_sum(g * filled), ops.shapes.sizes(filler))
+
+
+_TO_DENSE = Op("to_dense", _to_dense, lambda x, *_, **__: Abstract(x.shape, x.dtype), gradient=_dense_gradient)
+
+
 @follows_inputs
 def to_dense(
     sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None
 ) -> Tensor:
     """The entries, with `default_value` or zero elsewhere. With `validate_indices`, a repeated index is an error."""
-    shape, values = _sizes(sp_input), sp_input.values
-    count = ops.size(values, dtypes.int64)
-    numbers = ops.range(1, count + 1, dtype=dtypes.int64)
-    sources = ops.maximum(ops.unsorted_segment_max(numbers, _positions(sp_input), math.prod(shape)), 0)
-    if validate_indices:
-        repeats = ops.count_nonzero(sources) < count
-        if open_graph() is None:
-            _distinct(sources, repeats)
-        else:  # A graph has no conditions.
-            (sources,) = ops.py_function(_distinct, [sources, repeats], [TensorSpec.from_tensor(sources)])
-    filler = ops.zeros((), values.dtype) if default_value is None else operand(default_value, values.dtype)
-    return ops.reshape(ops.gather(ops.concat([ops.reshape(filler, [1]), values], 0), sources), shape)
-
-
-def _distinct(sources: Tensor, repeats: Tensor) -> Tensor:
-    if repeats:
-        raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
-    return sources
+    dtype = _checked(sp_input).dtype
+    filler = ops.zeros((), dtype) if default_value is None else operand(default_value, dtype)
+    return apply(_TO_DENSE, sp_input, filler, validate=bool(validate_indices))
 
 
 @follows_inputs
@@ -180,7 +200,7 @@ def map_values(op: Callable[..., Any], sp_input: SparseTensor, *args: Any, **kwa
 def reshape(sp_input: SparseTensor, shape: Any, name: str | None = None) -> SparseTensor:
     """The same entries in another shape, of which one size may be -1."""
     new = ops.shapes.resolved(tuple(map(int, _sizes(sp_input))), tuple(map(int, shape)))
-    strides = operand([math.prod(new[axis + 1 :]) for axis in range(len(new))], dtypes.int64)
+    strides = operand(list(coordinates.strides_of(new)), dtypes.int64)
     indices = _positions(sp_input)[:, None]
     indices = indices if len(new) == 1 else indices // strides % operand(list(new), dtypes.int64)
     return SparseTensor(indices, sp_input.values, new)
@@ -221,8 +241,35 @@ def reduce_sum(
     shape = _sizes(sp_input)
     axes = axes_argument(axis, len(shape))
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    total = ops.scatter_nd(ops.gather(sp_input.indices, kept, axis=1), sp_input.values, [shape[axis] for axis in kept])
+    if len(kept) == 1:
+        total = ops.unsorted_segment_sum(sp_input.values, sp_input.indices[:, kept[0]], shape[kept[0]])
+    else:
+        total = ops.scatter_nd(ops.gather(sp_input.indices, kept, axis=1), sp_input.values, [shape[a] for a in kept])
     return ops.reshape(total, [1 if axis in axes else size for axis, size in enumerate(shape)]) if keepdims else total
+
+
+def _infer_product(x: Any, table: Any, first: int) -> Abstract:
+    require_kinds("sparse_dense_matmul", x, "iuf")
+    if len(x.shape) != 2 or len(table.shape) != 2:
+        raise InvalidArgumentError(f"sparse_dense_matmul takes two matrices; got shapes {x.shape} and {table.shape}.")
+    merged("sparse_dense_matmul", (x.shape[1 - first],), table.shape[:1])
+    return Abstract((x.shape[first], table.shape[1]), x.dtype)
+
+
+def _product(x: Sparse, table: Dense, first: int) -> Array:
+    rows = _infer_product(x, table, first).shape[0]
+    return ops.reductions.narrowed(
+        bulk.sparse_product(to_array(x.values), x.indices, first, to_array(table), rows), x.dtype
+    )
+
+
+def _product_gradient(index: int, g: Tensor, y: Tensor, x: SparseTensor, table: Tensor, first: int) -> Tensor:
+    if index:
+        return apply(_PRODUCT, x, g, first=1 - first)
+    return ops.reduce_sum(ops.gather(g, x.indices[:, first]) * ops.gather(table, x.indices[:, 1 - first]), 1)
+
+
+_PRODUCT: Op = Op("sparse_product", _product, _infer_product, gradient=_product_gradient)
 
 
 @follows_inputs
@@ -230,8 +277,5 @@ def sparse_dense_matmul(
     sp_a: SparseTensor, b: Any, adjoint_a: bool = False, adjoint_b: bool = False, name: str | None = None
 ) -> Tensor:
     """The product of a sparse and a dense matrix, either of which may be transposed first."""
-    (rows, inner), first = _sizes(sp_a)[:: -1 if adjoint_a else 1], int(adjoint_a)
-    dense = operand(b, sp_a.dtype)
-    dense = ops.ensure_shape(ops.transpose(dense) if adjoint_b else dense, known([inner, None]))
-    products = ops.gather(dense, sp_a.indices[:, 1 - first]) * sp_a.values[:, None]
-    return ops.unsorted_segment_sum(products, sp_a.indices[:, first], rows)
+    dense = operand(b, _checked(sp_a).dtype)
+    return apply(_PRODUCT, sp_a, ops.transpose(dense) if adjoint_b else dense, first=int(adjoint_a))

@@ -72,6 +72,7 @@ def log_softmax(logits: Any, axis: Any = None, name: str | None = None) -> Tenso
     return shifted - ops.log(ops.reduce_sum(ops.exp(shifted), axis, keepdims=True))
 
 
+@fused
 def norm(
     tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None
 ) -> Tensor:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from numtensor import kernels, ops
 from numtensor.errors import InvalidArgumentError
-from numtensor.kernels.memory import allocate
+from numtensor.kernels import threads
+from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
     axis_argument,
@@ -18,9 +19,9 @@ from numtensor.ops.arguments import (
     broadcast_shape,
     sizes_argument,
 )
-from numtensor.ops.each_string import by_word, in_pieces, plain_text, with_gaps_of
+from numtensor.ops.each_string import by_word, plain_text, value_for_each
 from numtensor.tensor import dtypes
-from numtensor.tensor.from_arrow import arrow, from_arrow
+from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
@@ -30,64 +31,79 @@ from numtensor.tensor.storage import (
     reshaped,
     to_array,
 )
-from numtensor.tensor.strings import BINARY, Strings, Words, bytes_of, text_from
+from numtensor.tensor.strings import BINARY, Strings, Words, text_from
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["join", "reduce_join"]
 
-_LONG_BYTES = 128
-_MANY_COMPARED = 1 << 12
+_BOOL, _BYTE = np.dtype(bool), np.dtype(np.uint8)
 
 
-def spread_to(x: Strings, shape: tuple[int, ...]) -> pa.Array:
-    return (x if x.shape == shape else Strings(x.words, np.broadcast_to(x.positions(), shape))).to_arrow()
+def spread_to(x: Strings, shape: tuple[int, ...]) -> Words:
+    return (x if x.shape == shape else Strings(x.words, np.broadcast_to(x.positions(), shape))).spelled_out()
 
 
-def _spread(parts: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
-    """Strings as Arrow operands of one length, and the shape that they broadcast to."""
-    if len({part.shape for part in parts}) == 1:
-        return [part.to_arrow() for part in parts], parts[0].shape
-    shape = broadcast_shape("strings", *[part.shape for part in parts])
-
-    def flat(part: Any) -> Any:
-        if part.shape != shape and math.prod(part.shape) == 1:
-            return part.to_arrow()[0]
-        return spread_to(part, shape)
-
-    return list(map(flat, parts)), shape
+def _spread(name: str, parts: Sequence[Strings]) -> tuple[list[Words], tuple[int, ...], Array | None]:
+    """Each part as one word or one for each element, the shape that they broadcast to, and where none is missing."""
+    shape, valid = broadcast_shape(name, *[part.shape for part in parts]), None
+    spread = [part.spelled_out() if math.prod(part.shape) == 1 else spread_to(part, shape) for part in parts]
+    for words in spread:
+        if words.valid is not None:
+            valid = words.valid & (np.ones(math.prod(shape), bool) if valid is None else valid)
+    return spread, shape, valid
 
 
 def joined_pairwise(*parts: Strings, separator: bytes = b"") -> Dense:
-    arrays, shape = _spread(parts)
-    join = functools.partial(arrow, "binary_join_element_wise")
-    arrays.append(pa.scalar(separator, BINARY))
-    # The pieces of long strings would take longer to put together than threads save.
-    long = sum(part.words.mean_bytes for part in parts) > _LONG_BYTES
-    return Strings(Words(join(*arrays)), None, shape) if long else reshaped(in_pieces(join, *arrays), shape)
+    spread, shape, valid = _spread("join", parts)
+    if separator:
+        between = Words.one(separator)
+        spread = [words for own in spread for words in (between, own)][1:]
+    count, buffers = math.prod(shape), [words.buffers for words in spread]
+
+    def bytes_before(row: int) -> int:
+        return sum([row * len(data) if len(ends) == 2 else ends.item(row) for data, ends in buffers])
+
+    table = np.array([word for data, ends in buffers for word in (id(data), id(ends), len(ends) > 2)], INT64)
+    text, offsets = allocate((bytes_before(count),), _BYTE), allocate((count + 1,), INT64)
+    offsets[0] = 0
+
+    def fill(start: int, stop: int) -> None:
+        first, last = start and bytes_before(start), len(text) if stop == count else bytes_before(stop)
+        kernels.text.join(table, start, first, offsets[start + 1 : stop + 1], text[first:last])
+
+    threads.in_parts(fill, count, 3 * count * len(buffers) + len(text) / 8)
+    # What a missing result holds is dropped only if a kernel comes to read it.
+    return Strings(Words.of(text, offsets) if valid is None else Words(text_from(text, offsets, valid)), None, shape)
 
 
-def _equal_to(word: Array, array: pa.Array) -> Dense:
-    out = allocate((len(array),), np.dtype(bool))
-    kernels.text.equal_to(*bytes_of(array), word, out)
-    return with_gaps_of(array, out)
+def _each_equal_to(word: Words, x: Strings) -> Dense:
+    def compare(words: Words) -> Dense:
+        return value_for_each(words, _BOOL, kernels.text.equal, *word.buffers)
 
-
-def _each_equal_to(word: Array, x: Strings) -> Dense:
-    if x.codes is not None and len(x.words.array) < x.codes.size and not x.words.array.null_count:
-        codes = np.flatnonzero(to_array(_equal_to(word, x.words.binary))).tolist()
+    if x.codes is not None and x.words.count < x.codes.size and x.words.valid is None:
+        codes = np.flatnonzero(to_array(compare(x.words))).tolist()
         if len(codes) < 2:  # Comparing codes is many times quicker than looking each up.
             found = x.codes == codes[0] if codes else np.zeros(x.shape, bool)
             return Masked(found, x.codes >= 0) if x.codes.min() < 0 else found
-    return by_word(functools.partial(_equal_to, word), x)
+    return by_word(compare, x)
 
 
 def equal_pairwise(x: Strings, y: Strings) -> Any:
     for many, one in ((x, y), (y, x)):
-        if math.prod(many.shape) > _MANY_COMPARED and math.prod(one.shape) == 1 and not one.to_arrow().null_count:
-            found = _each_equal_to(bytes_of(one.to_arrow())[0], many)
-            return reshaped(found, broadcast_shape("equal", x.shape, y.shape))
-    arrays, shape = _spread((x, y))
-    return reshaped(from_arrow(arrow("equal", *arrays)), shape)  # type: ignore[arg-type]
+        if not one.shape and (word := one.spelled_out()).valid is None:
+            found = _each_equal_to(word, many)
+            return found if found.shape == many.shape else reshaped(found, many.shape)
+    spread, shape, valid = _spread("equal", (x, y))
+    out = allocate((math.prod(shape),), _BOOL)
+    (data, offsets), (other, other_offsets) = [words.buffers for words in sorted(spread, key=lambda own: -own.count)]
+
+    def fill(start: int, stop: int) -> None:
+        theirs = other_offsets[start : stop + 1] if len(other_offsets) > 2 else other_offsets
+        kernels.text.equal(data, offsets[start : stop + 1], other, theirs, out[start:stop])
+
+    if len(out):
+        threads.in_parts(fill, len(out), 2 * len(out))
+    return reshaped(out if valid is None else Masked(out, valid), shape)
 
 
 _JOIN = Op(
@@ -112,11 +128,11 @@ def join(inputs: Sequence[Any], separator: Any = "", name: str | None = None) ->
 
 def _join_last(x: Strings, separator: bytes, splits: Array | None = None) -> Strings:
     shape = x.shape[:-1] if splits is None else (len(splits) - 1,)
-    splits, words = np.arange(math.prod(shape) + 1) * x.shape[-1] if splits is None else splits, x.to_arrow()
-    if not separator and not words.null_count:  # The bytes are side by side already.
-        data, offsets = bytes_of(words)
-        return Strings(Words(text_from(data, offsets[splits])), None, shape)
-    rows = pa.LargeListArray.from_arrays(splits, words)
+    splits, words = np.arange(math.prod(shape) + 1) * x.shape[-1] if splits is None else splits, x.spelled_out()
+    if not separator and words.valid is None:  # The bytes are side by side already.
+        data, offsets = words.buffers
+        return Strings(Words.of(data, offsets[splits]), None, shape)
+    rows = pa.LargeListArray.from_arrays(splits, words.binary)
     return Strings(Words(arrow("binary_join", rows, pa.scalar(separator, BINARY))), None, shape)
 
 

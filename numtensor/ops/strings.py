@@ -1,4 +1,4 @@
-"""Ops on each string of a tensor, mostly by Arrow. A missing string gives a missing result."""
+"""Ops on each string of a tensor. A missing string gives a missing result."""
 
 import functools
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from numtensor import kernels, ops
+from numtensor import kernels
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels import gpu as backend
+from numtensor.kernels import spans
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops import batching
 from numtensor.ops.arguments import (
@@ -16,12 +17,13 @@ from numtensor.ops.arguments import (
     integers,
     operand,
 )
-from numtensor.ops.each_string import by_word, each_string, plain_text, with_gaps_of
+from numtensor.ops.each_string import by_arrow, by_word, each_string, plain_text, value_for_each
 from numtensor.ops.string_pairs import spread_to
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices, Op, apply
+from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import (
     Array,
     Dense,
@@ -44,7 +46,8 @@ __all__ = [
     "upper",
 ]
 
-_MANY_STRINGS = 512
+_MANY_STRINGS, _FEW_BYTES = 512, 1 << 14
+_INT32 = np.dtype(np.int32)
 _LAST_CASED = 0x1F000
 
 
@@ -80,11 +83,14 @@ def _case(text: pa.Array, case: str, unicode: bool) -> pa.Array:
     return arrow("replace_with_mask", result, unusual, by_python(text.filter(unusual))) if unusual.any() else result
 
 
-def _case_of_few(x: Strings, case: str, unicode: bool) -> Strings:
-    data, offsets = x.words.buffers
-    if unicode and not data.tobytes().isascii():
-        return Strings(Words(_case(x.words.binary.view(TEXT), case, unicode)), None, x.shape)
-    return Strings(Words(text_from(getattr(data.tobytes(), case)(), offsets)), None, x.shape)
+def _case_of_words(words: Words, case: str, unicode: bool) -> Strings:
+    data, offsets = words.buffers
+    if len(data) > _FEW_BYTES:
+        return by_arrow(_case)(words, case=case, unicode=unicode)
+    text = data.tobytes()
+    if unicode and not text.isascii():
+        return Strings(Words(_case(words.binary.view(TEXT), case, unicode)))
+    return Strings(Words.of(np.frombuffer(getattr(text, case)(), np.uint8), offsets, words.valid))
 
 
 def _is_utf8(encoding: str) -> bool:
@@ -99,23 +105,18 @@ def counts_characters(unit: str) -> bool:
     return unit == "UTF8_CHAR"
 
 
-def _length(text: pa.Array, characters: bool) -> Dense:
-    out = allocate((len(text),), np.dtype(np.int32))
-    data, offsets = bytes_of(text)
-    kernels.text.lengths(data, offsets, characters and int(data.max(initial=0)) > 127, out)
-    return with_gaps_of(text, out)
+def _strip(words: Words) -> Strings:
+    (data, offsets), find = words.buffers, kernels.text.find_stripped
+    text = spans.copied(data, words.count, lambda start, stop, *found: find(data, offsets[start : stop + 1], *found))
+    return Strings(Words.of(*text, words.valid))
 
 
-def _hash(text: pa.Array, buckets: int) -> Dense:
-    out = allocate((len(text),), INT64)
-    kernels.text.hash_buckets(*bytes_of(text), buckets, out)
-    return with_gaps_of(text, out)
+def _length(words: Words, characters: bool) -> Dense:
+    return value_for_each(words, _INT32, kernels.text.lengths, characters)
 
 
-def _hash_few(x: Strings, buckets: int) -> Array:
-    out = np.empty(x.shape, INT64)
-    kernels.text.hash_buckets(*x.words.buffers, buckets, out.reshape(-1))
-    return out
+def _hash(words: Words, buckets: int) -> Dense:
+    return value_for_each(words, INT64, kernels.text.hash_buckets, buckets)
 
 
 def _hash_on_gpu(x: Any, buckets: int) -> Dense:
@@ -124,11 +125,13 @@ def _hash_on_gpu(x: Any, buckets: int) -> Dense:
     return with_gaps(np.concatenate([np.zeros(1, INT64), by_word])[x.codes.astype(INT64) + 1], x.codes >= 0)
 
 
-_CASE = each_string("case", _case, few=_case_of_few)
-_STRIP = each_string("strip", functools.partial(arrow, "ascii_trim_whitespace"))
-_REPLACE = each_string("regex_replace", functools.partial(arrow, "replace_substring_regex"))
-_MATCH = each_string("regex_match", functools.partial(arrow, "match_substring_regex"), dtypes.bool)
-_HASH = each_string("to_hash_bucket_fast", _hash, dtypes.int64, _hash_few, _hash_on_gpu)
+_CASE = each_string("case", _case_of_words)
+_STRIP = each_string("strip", _strip)
+_REPLACE = each_string("regex_replace", by_arrow(functools.partial(arrow, "replace_substring_regex")), is_slow=True)
+_MATCH = each_string(
+    "regex_match", by_arrow(functools.partial(arrow, "match_substring_regex")), dtypes.bool, is_slow=True
+)
+_HASH = each_string("to_hash_bucket_fast", _hash, dtypes.int64, on_gpu=_hash_on_gpu)
 _LENGTH = each_string("string_length", _length, dtypes.int32)
 
 
@@ -168,23 +171,31 @@ def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -
     return _HASH(input, buckets=whole_number("num_buckets", num_buckets, 1, 2**63 - 1))
 
 
-def _cut_out(array: pa.Array, places: Array, counts: Array, characters: bool) -> pa.Array:
-    (data, offsets), valid = bytes_of(array), valid_of(array) if array.null_count else None
-    text, ends = allocate(data.shape, data.dtype), allocate(offsets.shape, INT64)
-    places = places if valid is None or not places.any() else places * valid
-    if (row := kernels.text.cut_out(data, offsets, places, counts, characters, text, ends)) < len(array):
-        raise InvalidArgumentError(
-            f"Position {places[row % len(places)]} is outside the string {array[row].as_py()!r}."
-        )
-    return text_from(text[: ends[-1]], ends, valid)
+def _cut_out(words: Words, places: Array, counts: Array, characters: bool) -> Strings:
+    data, offsets = words.buffers
+    places = places * words.valid if words.valid is not None and np.count_nonzero(places) else places
+
+    def find(start: int, stop: int, *found: Array) -> int:
+        own = [numbers if len(numbers) == 1 else numbers[start:stop] for numbers in (places, counts)]
+        if (size := kernels.text.find_parts(data, offsets[start : stop + 1], *own, characters, *found)) < 0:
+            word = words.binary[start + ~size].as_py()
+            raise InvalidArgumentError(f"Position {own[0][~size % len(own[0])]} is outside the string {word!r}.")
+        return size
+
+    return Strings(Words.of(*spans.copied(data, words.count, find), words.valid))
 
 
 def _substr(x: Any, position: Dense, length: Dense, *, characters: bool) -> Dense:
-    shape, numbers = broadcast_shape("substr", x.shape, position.shape, length.shape), map(to_array, (position, length))
-    places, counts = ((n if n.size == 1 else np.broadcast_to(n, shape)).astype(np.int64).reshape(-1) for n in numbers)
+    shape = (
+        broadcast_shape("substr", x.shape, position.shape, length.shape) if position.shape or length.shape else x.shape
+    )
+    places, counts = [
+        (n if n.size == 1 else np.broadcast_to(n, shape)).astype(INT64).ravel()
+        for n in map(to_array, (position, length))
+    ]
     if len(places) == len(counts) == 1:
-        return reshaped(by_word(lambda array: _cut_out(array, places, counts, characters), x), shape)
-    return Strings(Words(_cut_out(spread_to(x, shape), places, counts, characters)), None, shape)
+        return reshaped(by_word(lambda words: _cut_out(words, places, counts, characters), x), shape)
+    return reshaped(_cut_out(spread_to(x, shape), places, counts, characters), shape)
 
 
 _SUBSTR = Op(
@@ -200,6 +211,6 @@ _SUBSTR = Op(
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """At most `len` units of each string from `pos` on. A negative `pos` counts from the end."""
     place, count, characters = integers("pos", pos), integers("len", len), counts_characters(unit)
-    return ops.ragged.map_flat_values(
-        lambda x: apply(_SUBSTR, operand(x, dtypes.string), place, count, characters=characters), input
-    )
+    if type(input) is RaggedTensor:
+        return input.with_flat_values(substr(input.flat_values, place, count, unit))
+    return apply(_SUBSTR, operand(input, dtypes.string), place, count, characters=characters)

@@ -11,14 +11,15 @@ from numtensor import kernels, ops
 from numtensor.errors import InvalidArgumentError
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.ops.arguments import borrowed, operand
-from numtensor.ops.each_string import by_word, plain_text
+from numtensor.ops.each_string import by_word, in_pieces, plain_text
 from numtensor.ops.string_pairs import reduce_join
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.from_arrow import arrow, from_arrow
+from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.op import Devices, Op, apply
+from numtensor.tensor.ragged import RaggedTensor
 from numtensor.tensor.storage import Array, Dense, Ragged, splits_of, to_array
-from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of, text_from
+from numtensor.tensor.strings import BINARY, TEXT, Strings, Words, bytes_of
 from numtensor.tensor.symbol import Abstract
 
 __all__ = ["bytes_split", "split", "unicode_decode", "unicode_encode", "unicode_split"]
@@ -28,7 +29,7 @@ def to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callable
     """An op from a function of a flat Arrow array to ragged storage. One string gives a vector."""
 
     def evaluate(x: Strings, **attributes: Any) -> Any:
-        rows = by_word(lambda array: cut(array, **attributes), x)
+        rows = by_word(lambda words: in_pieces(lambda part: cut(part, **attributes), words.binary), x)
         for axis in range(len(x.shape) - 1, 0, -1):
             rows = Ragged(rows, np.arange(math.prod(x.shape[:axis]) + 1) * x.shape[axis])
         return rows if x.shape else rows.values
@@ -42,29 +43,37 @@ def to_rows(name: str, cut: Callable[..., Any], dtype: Any = object) -> Callable
     )
 
     def function(value: Any, **attributes: Any) -> Any:
-        return ops.ragged.map_flat_values(lambda x: apply(op, operand(x, dtypes.string), **attributes), value)
+        if type(value) is RaggedTensor:
+            return value.with_flat_values(function(value.flat_values, **attributes))
+        return apply(op, operand(value, dtypes.string), **attributes)
 
     return function
 
 
 def _split(array: pa.Array, separator: bytes, most: int) -> Any:
     if separator:
-        return from_arrow(arrow("split_pattern", array, separator, max_splits=None if most < 0 else most))
+        rows = arrow("split_pattern", array, separator, max_splits=None if most < 0 else most)
+        return Ragged(Strings(Words(rows.values)), rows.offsets.to_numpy().astype(INT64))
     data, offsets = bytes_of(array)
+    most = len(data) if most < 0 else min(most, len(data))
+    return cut_by(kernels.text.split_on_spaces, (len(data) + len(array)) // 2, data, offsets, most)
+
+
+def cut_by(kernel: Callable[..., None], most_words: int, data: Array, offsets: Array, *arguments: Any) -> Ragged:
+    """The words that `kernel(data, offsets, *arguments, text, ends, splits)` finds."""
     text, splits = allocate((len(data) + 1,), data.dtype), allocate(offsets.shape, INT64)
-    ends = allocate(((len(data) + len(array)) // 2 + 2,), INT64)
-    kernels.text.split_on_spaces(data, offsets, len(data) if most < 0 else min(most, len(data)), text, ends, splits)
-    return Ragged(Strings(Words(text_from(text, ends[: splits[-1] + 1]))), splits)
+    kernel(data, offsets, *arguments, text, ends := allocate((most_words + 2,), INT64), splits)
+    return Ragged(Strings(Words.of(text[: ends[splits[-1]]], ends[: splits[-1] + 1])), splits)
 
 
 def _bytes(array: pa.Array) -> Ragged:
     data, offsets = bytes_of(array)
-    return Ragged(Strings(Words(text_from(data, np.arange(len(data) + 1)))), offsets)
+    return Ragged(Strings(Words.of(data, np.arange(len(data) + 1))), offsets)
 
 
 def as_valid_utf8(array: pa.Array, errors: str) -> pa.Array:
     try:
-        array.cast(TEXT)
+        array.view(TEXT).validate(full=True)
         return array
     except pa.ArrowInvalid:
         return pa.array([(text or b"").decode(errors=errors) for text in array.to_pylist()], BINARY)
@@ -72,7 +81,9 @@ def as_valid_utf8(array: pa.Array, errors: str) -> pa.Array:
 
 def character_starts(data: Array) -> Array:
     """Where each UTF-8 character starts, and where the last ends."""
-    return np.append(np.flatnonzero((data & 0xC0) != 0x80), len(data))
+    starts = np.ones(len(data) + 1, bool)
+    np.greater_equal(data.view(np.int8), -0x40, out=starts[:-1])
+    return starts.nonzero()[0]
 
 
 def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
@@ -84,7 +95,7 @@ def _characters(array: pa.Array, errors: str, decode: bool) -> Ragged:
     if decode:
         values = np.frombuffer(str(data.data, "utf-8").encode("utf-32-le"), np.int32)
     else:
-        values = Strings(Words(text_from(data, starts)))
+        values = Strings(Words.of(data, starts))
     return Ragged(values, starts.searchsorted(offsets))
 
 
@@ -131,7 +142,7 @@ def _encode(x: Dense, errors: str) -> Strings:
     skips = any_bad and errors == "ignore"
     data = np.frombuffer((text[~bad] if skips else text).tobytes().decode("utf-32-le").encode(), np.uint8)
     starts = character_starts(data)
-    return Strings(Words(text_from(data, starts[splits_of(~bad)] if skips else starts)), None, x.shape)
+    return Strings(Words.of(data, starts[splits_of(~bad)] if skips else starts), None, x.shape)
 
 
 _ENCODE = Op(

@@ -36,7 +36,7 @@ from numtensor.tensor.storage import (
     reshaped,
     with_gaps,
 )
-from numtensor.tensor.strings import BINARY, Strings, Words, text_from
+from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
@@ -103,7 +103,8 @@ def plain_numbers(value: Any, dtype: DType | None) -> Array | None:
         return None
     dtype = dtype or (dtypes.int32 if kind is int else dtypes.float32)
     low, high = _SAFE_RANGES.get(dtype.name, (1, 0))
-    return np.array(value, dtype.dtype) if low <= least and most <= high else None
+    fits = (low <= least and most <= high) or (type(value) is float and not math.isfinite(value))
+    return np.array(value, dtype.dtype) if fits else None
 
 
 def dense(data: Storage) -> Dense:
@@ -112,7 +113,7 @@ def dense(data: Storage) -> Dense:
         raise DTypeError("Expected dense values but got a SparseTensor.")
     if not isinstance(data, Ragged):
         return data
-    return dense(Parsed(dense(data.values), [np.diff(data.splits)], set()).nest(ragged_rank=0))
+    return dense(Parsed(dense(data.values), [data.lengths], set()).nest(ragged_rank=0))
 
 
 def borrowed_storage(value: Any) -> Storage:
@@ -137,8 +138,8 @@ def owned_storage(value: Any, dtype: DType | None = None, ragged_rank: int | Non
         raise DTypeError("None cannot be converted to a tensor.")
     if (numbers := plain_numbers(value, dtype)) is not None:
         return numbers
-    if type(value) is str and value.isascii() and dtype in (None, dtypes.string):
-        return Strings(Words(text_from(value.encode(), np.array([0, len(value)]))), None, ())
+    if ((type(value) is str and value.isascii()) or type(value) is bytes) and (dtype is None or dtype is dtypes.string):
+        return Strings(Words.one(value.encode() if isinstance(value, str) else value), None, ())
     if isinstance(value, _SEQUENCES):
         parsed = parse(value)
         return parsed._replace(values=_typed(parsed, dtype)).nest(ragged_rank)

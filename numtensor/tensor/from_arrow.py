@@ -1,6 +1,7 @@
 """Arrow arrays as storage, without a copy where the layouts agree."""
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,14 @@ _FEW_WORDS = 1 << 14
 
 def arrow(function: str, *arguments: Any, **options: Any) -> Any:
     """Call one of Arrow's compute functions, which take a while to import."""
+    return _function(function)(*arguments, **options)
+
+
+@functools.cache
+def _function(name: str) -> Any:
     import pyarrow.compute
 
-    return getattr(pyarrow.compute, function)(*arguments, **options)
+    return getattr(pyarrow.compute, name)
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
@@ -71,7 +77,7 @@ def to_arrow(data: Dense) -> pa.Array:
 def from_codes(codes: Array, categories: Dense | Ragged, lasting: bool = False) -> Dense | Ragged:
     """A categorical column. Code -1 is missing. `lasting` categories will come again."""
     count = categories.shape[0]
-    if len(codes) and not -1 <= codes.min() <= codes.max() < count:
+    if len(codes) and not bulk.all_within(codes, -1, count):
         raise InvalidArgumentError(f"Its codes do not all point at its {count} categories. Build the column again.")
     if isinstance(categories, Strings) and categories.codes is None:
         coded = Strings(categories.words, codes)

@@ -45,7 +45,8 @@ def numbered(array: pa.Array) -> tuple[NDArray[Any], pa.Array]:
 def first_positions(numbers: NDArray[Any]) -> NDArray[Any]:
     """Where each number from 0 on occurs first."""
     if len(numbers) < _LEAST_HEAD:
-        return np.flatnonzero(np.diff(np.maximum.accumulate(np.append(-1, numbers))))
+        highest = np.maximum.accumulate(numbers)
+        return highest.searchsorted(np.arange(highest[-1] + 1 if len(highest) else 0, dtype=highest.dtype))
     out = allocate(numbers.shape, INT64)
     return out[: kernels.statistics.first_positions(contiguous(numbers), out)]
 

@@ -129,9 +129,7 @@ class RaggedTensor(Stored, Operators):
         """The length of each row on a ragged axis."""
         if not 1 <= axis <= self.ragged_rank:
             raise InvalidArgumentError(f"The ragged axes are 1 to {self.ragged_rank}; got axis {axis}.")
-        return (
-            self.row_limits() - self.row_starts() if axis == 1 else self.with_values(self.values.row_lengths(axis - 1))
-        )
+        return registered("row_lengths")(self) if axis == 1 else self.with_values(self.values.row_lengths(axis - 1))
 
     @follows_inputs
     def value_rowids(self) -> Tensor:
@@ -145,11 +143,11 @@ class RaggedTensor(Stored, Operators):
 
     def with_values(self, new_values: Any) -> "RaggedTensor":
         """The same rows around other `values`."""
-        return RaggedTensor.from_row_splits(new_values, self.row_splits)
+        return registered("with_values")(self, new_values)
 
     def with_flat_values(self, new_values: Any) -> "RaggedTensor":
         """The same rows around other `flat_values`."""
-        return RaggedTensor.from_nested_row_splits(new_values, self.nested_row_splits)
+        return self.with_values(self.values.with_flat_values(new_values) if self.ragged_rank > 1 else new_values)
 
     def merge_dims(self, outer_axis: int, inner_axis: int) -> Any:
         """Flatten the axes from `outer_axis` to `inner_axis` into one."""

@@ -15,6 +15,9 @@ class TensorShape:
     _sizes: tuple[int | None, ...] | None
 
     def __init__(self, dims: Any) -> None:
+        if type(dims) is tuple and set(map(type, dims)) <= {int} and min(dims, default=0) >= 0:
+            self._sizes = dims
+            return
         if dims is None or isinstance(dims, TensorShape):
             self._sizes = None if dims is None else dims._sizes
             return

@@ -17,7 +17,7 @@ from numtensor.errors import DTypeError
 from numtensor.kernels import bulk, threads
 from numtensor.kernels.broadcasting import LARGE
 from numtensor.kernels.gpu.array import DeviceArray, as_array, on_host
-from numtensor.kernels.memory import allocate, contiguous, copy_into
+from numtensor.kernels.memory import allocate, contiguous, copy_into, fill
 from numtensor.tensor.strings import Strings, Words, common_words, joined_text, valid_of
 
 Array: TypeAlias = NDArray[Any]
@@ -60,6 +60,10 @@ class Ragged:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.values.dtype
+
+    @property
+    def lengths(self) -> Array:
+        return self.splits[1:] - self.splits[:-1]
 
     @property
     def ragged_rank(self) -> int:
@@ -123,7 +127,7 @@ def sparse_of(data: Dense | Ragged) -> Sparse:
     indices, shape = np.arange(data.shape[0])[:, None], [data.shape[0]]
     while len(data.shape) > 1:
         if isinstance(data, Ragged):
-            lengths, size, data = np.diff(data.splits), 0, data.values
+            lengths, size, data = data.lengths, 0, data.values
         else:
             rows, size, *inner = data.shape
             lengths, data = np.full(rows, size), reshaped(data, (rows * size, *inner))
@@ -137,18 +141,18 @@ def sparse_of(data: Dense | Ragged) -> Sparse:
 def splits_of(lengths: Any) -> Array:
     """Row splits from row lengths."""
     splits = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=splits[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=splits[1:])
     return splits
 
 
 def row_ids(splits: Array) -> Array:
     """The row of each value, from row splits."""
-    return np.arange(len(splits) - 1).repeat(np.diff(splits))
+    return np.arange(len(splits) - 1).repeat(splits[1:] - splits[:-1])
 
 
 def with_gaps(values: Array, valid: Array) -> Array | Masked:
     """`values`, missing wherever `valid` is false."""
-    if valid.all():
+    if np.count_nonzero(valid) == valid.size:
         return values
     return bulk.select(valid, values, np.nan) if values.dtype.kind == "f" else Masked(values, valid)
 
@@ -179,7 +183,7 @@ def concatenated(parts: Sequence[Any], axis: int = 0) -> Any:
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], Ragged):
-        lengths = np.concatenate([np.diff(part.splits) for part in parts])
+        lengths = np.concatenate([part.lengths for part in parts])
         return Ragged(concatenated([part.values for part in parts]), splits_of(lengths))
     if not axis and all(type(part) is Strings and part.codes is None for part in parts):
         shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
@@ -254,11 +258,11 @@ def take_runs(data: Dense | Ragged, starts: Array, lengths: Array) -> Ragged:
 def padded(rows: Ragged, filler: Dense, width: int) -> Dense:
     """Rows of dense values, none longer than `width`, as a matrix with `filler` after each."""
     values: Any = rows.values
-    count, lengths = len(rows.splits) - 1, np.diff(rows.splits)
+    count, lengths = len(rows.splits) - 1, rows.lengths
 
     def pad(arrays: list[Array]) -> Array:
         out = allocate((count * width, *values.shape[1:]), np.result_type(*arrays), gpu=gpu_of(values))
-        copy_into(out, np.broadcast_to(arrays[1], out.shape))
+        fill(out, arrays[1])
         bulk.copy_runs(
             arrays[0].astype(out.dtype, copy=False), rows.splits[:-1], np.arange(count) * width, lengths, out
         )
@@ -270,7 +274,7 @@ def padded(rows: Ragged, filler: Dense, width: int) -> Dense:
 def missing_mask(data: Dense) -> Array:
     """True where an element is missing."""
     if isinstance(data, Strings):
-        if data.codes is not None and (not data.words.array.null_count or gpu_of(data)):
+        if data.codes is not None and (gpu_of(data) or data.words.valid is None):
             return as_array(data.codes < 0)
         return (~valid_of(data.to_arrow())).reshape(data.shape)
     return ~data.valid if isinstance(data, Masked) else as_array(data != data)

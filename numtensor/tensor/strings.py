@@ -11,8 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from numtensor import kernels
-from numtensor.kernels import threads
-from numtensor.kernels.codes import SPARE_BYTES
+from numtensor.kernels import spans, threads
 from numtensor.kernels.memory import INT64, allocate, contiguous
 from numtensor.tensor.numbering import numbered
 
@@ -24,13 +23,35 @@ BINARY, TEXT = pa.large_binary(), pa.large_string()
 
 
 class Words:
-    """A flat Arrow array of text. Tensors share one, and layers remember ids for it by identity."""
+    """A flat array of text. Tensors share one, and layers remember ids for it by identity.
+
+    It comes from Arrow or from a kernel, and the other's form of the same memory is made when it is asked for.
+    """
 
     origins: Sequence[bytes | None] | None = None  # The files that the words were read from, for error messages.
 
     def __init__(self, array: pa.Array) -> None:
-        self.array = array
-        self._mirrors: dict[Any, tuple[Any, Any]] = {}
+        self.array, self.count = array, len(array)
+
+    @staticmethod
+    def of(data: NDArray[Any], offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> "Words":
+        """From `buffers` and `valid`."""
+        words = object.__new__(Words)
+        words.buffers, words.valid, words.count = (data, offsets), valid, len(offsets) - 1
+        return words
+
+    @staticmethod
+    def one(word: bytes) -> "Words":
+        return Words.of(np.frombuffer(word, np.uint8), np.array([0, len(word)], INT64))
+
+    @functools.cached_property
+    def array(self) -> pa.Array:
+        return text_from(*self.buffers, self.valid)
+
+    @functools.cached_property
+    def valid(self) -> NDArray[np.bool_] | None:
+        """Which words are not missing, if any may be."""
+        return bits_of(self.array, 0) if self.array.null_count else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Words, (self.array,)
@@ -43,21 +64,23 @@ class Words:
 
     @functools.cached_property
     def buffers(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The bytes, and offsets that span them exactly. A missing word is empty."""
         return bytes_of(self.binary)
 
     def buffers_on(self, gpu: Any, aside: bool = False) -> tuple[Any, Any]:
         """A copy of the bytes and offsets on a GPU, which is made once."""
-        if gpu not in self._mirrors:
+        mirrors = vars(self).setdefault("mirrors", {})
+        if gpu not in mirrors:
             later: Any = [] if aside else None
             copies = gpu.upload(self.buffers[0], later), gpu.upload(self.buffers[1], later)
             if later:
                 gpu.copy_aside(later)
-            self._mirrors.setdefault(gpu, copies)
-        return self._mirrors[gpu]
+            mirrors.setdefault(gpu, copies)
+        return mirrors[gpu]
 
     @functools.cached_property
     def mean_bytes(self) -> float:
-        return self.array.nbytes / max(len(self.array), 1)
+        return self.array.nbytes / max(self.count, 1)
 
     @functools.cached_property
     def objects(self) -> NDArray[Any]:
@@ -74,28 +97,35 @@ class Strings:
     def __init__(self, words: Words, codes: NDArray[Any] | None = None, shape: tuple[int, ...] | None = None) -> None:
         self.words = words
         self.codes = codes
-        self.shape = codes.shape if codes is not None else (len(words.array),) if shape is None else shape
+        self.shape = codes.shape if codes is not None else (words.count,) if shape is None else shape
 
     def positions(self) -> NDArray[Any]:
         """The codes, which moving the elements around needs."""
-        return np.arange(len(self.words.array)).reshape(self.shape) if self.codes is None else self.codes
+        return np.arange(self.words.count).reshape(self.shape) if self.codes is None else self.codes
 
     def to_arrow(self) -> pa.Array:
         """The elements as a flat `large_binary` array."""
         if self.codes is None:
             return self.words.binary
         codes = np.asarray(self.codes).reshape(-1)
-        if len(codes) < max(_MANY_TAKEN, len(self.words.array)) or self.words.array.null_count:
+        if len(codes) < max(_MANY_TAKEN, self.words.count):  # So that no kernel has to load.
             return self.words.binary.take(pa.array(codes, mask=codes < 0))
-        (data, offsets), codes, ends = self.words.buffers, contiguous(codes), allocate((len(codes) + 1,), INT64)
-        kernels.text.measure_taken(offsets, codes, ends)
-        out = allocate((int(ends[-1]) + SPARE_BYTES,), data.dtype)
-        kernels.text.copy_taken(data, offsets, codes, ends, out)
-        return text_from(out[: ends[-1]], ends, codes >= 0 if codes.min() < 0 else None)
+        return self.spelled_out().array
+
+    def spelled_out(self) -> Words:
+        """A word for each element."""
+        if self.codes is None:
+            return self.words
+        codes = contiguous(np.asarray(self.codes)).reshape(-1)
+        (data, offsets), valid = self.words.buffers, codes >= 0
+        if self.words.valid is not None:
+            valid &= self.words.valid[codes]
+        text = spans.copied(data, len(codes), lambda a, b, *found: kernels.text.find_taken(offsets, codes[a:b], *found))
+        return Words.of(*text, valid if np.count_nonzero(valid) < len(valid) else None)
 
     def to_objects(self) -> NDArray[Any]:
         """A new array of `bytes`, with `None` for missing."""
-        if self.codes is not None and len(self.words.array) <= max(self.codes.size, _SAMPLE_SIZE):
+        if self.codes is not None and self.words.count <= max(self.codes.size, _SAMPLE_SIZE):
             return self.words.objects.take(self.codes.reshape(-1)).reshape(self.shape)
         return self.to_arrow().to_numpy(zero_copy_only=False).reshape(self.shape)
 
@@ -112,7 +142,7 @@ class Strings:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A batch refers to all the words of its dataset, which should not travel with it.
-        if self.codes is not None and (len(self.words.array) < self.codes.size or hasattr(self.codes, "gpu")):
+        if self.codes is not None and (self.words.count < self.codes.size or hasattr(self.codes, "gpu")):
             return _restore, (self.words.binary, self.codes, None)
         return _restore, (pa.concat_arrays([self.to_arrow()]), None, self.shape)
 
@@ -135,7 +165,7 @@ def common_words(parts: Sequence[Strings]) -> tuple[Words, list[NDArray[Any]]]:
     starts: dict[Words, int] = {}
     arrays, codes, count = [], [], 0
     for part in parts:
-        if len(part.words.array) > used[part.words]:
+        if part.words.count > used[part.words]:
             part = _without_unused_words(part)
         if part.words not in starts:
             starts[part.words] = count

@@ -4,6 +4,7 @@ import collections
 import functools
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,14 +19,16 @@ from numtensor.data.iterator import whole_pass
 from numtensor.errors import DTypeError, InvalidArgumentError, NotFoundError
 from numtensor.feature_column.counting import count_values
 from numtensor.feature_column.features import Feature
+from numtensor.feature_column.lowering import run_rule
 from numtensor.feature_column.summaries import Counts, counts_capacity
+from numtensor.feature_column.vocabulary_table import VocabularyTable
 from numtensor.files import written_whole
 from numtensor.kernels import bulk
+from numtensor.kernels.memory import INT64, allocate
 from numtensor.tensor.arguments import whole_number
-from numtensor.tensor.from_arrow import arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.op import Devices, Op, apply
-from numtensor.tensor.storage import Array
+from numtensor.tensor.storage import Array, reshaped
 from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored, Tensor
@@ -33,23 +36,28 @@ from numtensor.text.tokenizers import CharacterTokenizer, Tokenizer, as_text, wo
 
 FORMAT, FORMAT_VERSION = "numtensor.tokens", 1
 _OPTIONS = ("oov_buckets", "oov_token", "lowercase", "decode_token_separator")
-_WORDS_FOR_EACH_LOOKUP = 8  # Arrow hashes the vocabulary on each call, which only many tokens repay.
+_FEW_TOKENS = 64
 
 
 def _look_up(words: Strings, encoder: "TokenTextEncoder") -> Array:
-    if words.codes is not None and len(words.words.array) < words.codes.size and encoder.oov_buckets:
-        codes, distinct = words.codes, words.words.binary
-    else:
-        codes, distinct = numbered(words.to_arrow())
-    if len(distinct) * _WORDS_FOR_EACH_LOOKUP < len(encoder.tokens) or len(distinct) < 64:
-        ids, unknown = np.zeros(len(distinct), np.int64), np.arange(len(distinct))
-    else:
-        ids = arrow("index_in", distinct, encoder._words._data.to_arrow()).fill_null(-1).to_numpy() + np.int64(1)
-        unknown = np.flatnonzero(ids == 0)
-        if encoder.oov_buckets == 1:
-            ids[unknown], unknown = encoder.vocab_size - 1, unknown[:0]
-    ids[unknown] = [encoder._id_of(word.decode()) for word in distinct.take(unknown).to_pylist()]
-    return bulk.take(ids, codes).reshape(words.shape)
+    if math.prod(words.shape) <= _FEW_TOKENS or not encoder.tokens:
+        return _look_up_each(words.to_arrow(), encoder).reshape(words.shape)
+    flat, ids = reshaped(words, (math.prod(words.shape),)), allocate((math.prod(words.shape),), INT64)
+    assert isinstance(flat, Strings)
+    if flat.codes is not None and flat.words.count < len(ids) and encoder.oov_buckets:
+        return bulk.take(_look_up(Strings(flat.words), encoder), flat.codes).reshape(words.shape)
+    run_rule(encoder._table.look_up, Feature("text", Strings(flat.spelled_out())), markers=False, out=ids)
+    ids += 1
+    if encoder.oov_buckets == 1:
+        return bulk.select(ids > 0, ids, encoder.vocab_size - 1).reshape(words.shape)
+    if len(unknown := np.flatnonzero(ids == 0)):
+        codes, distinct = numbered(flat.to_arrow().take(unknown))
+        ids[unknown] = _look_up_each(distinct, encoder)[codes]
+    return ids.reshape(words.shape)
+
+
+def _look_up_each(words: pa.Array, encoder: "TokenTextEncoder") -> Array:
+    return np.array([encoder._id_of(word.decode()) for word in words.to_pylist()], INT64)
 
 
 _LOOK_UP = Op(
@@ -103,6 +111,13 @@ class TokenTextEncoder:
     @functools.cached_property
     def _words(self) -> Any:
         return Tensor(Strings(Words(pa.array(self.tokens, BINARY))))
+
+    @functools.cached_property
+    def _table(self) -> VocabularyTable:
+        return VocabularyTable("text", tuple(self.tokens))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_table", "_words")}
 
     def _id_of(self, token: str) -> int:
         if (known := self._ids.get(token)) is not None:

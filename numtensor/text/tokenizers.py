@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from numtensor import kernels
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk
+from numtensor.kernels.memory import allocate
 from numtensor.ops import tokens
-from numtensor.tensor.storage import Array, Ragged, take_runs
-from numtensor.tensor.strings import Strings, Words, bytes_of, text_from
+from numtensor.tensor.storage import Array, Ragged
+from numtensor.tensor.strings import bytes_of
 from numtensor.tensor.tensor import Stored
 
 _IN_WORDS = np.array([bool(re.match(rb"\w", bytes([byte]))) for byte in range(256)])
@@ -49,37 +51,27 @@ def word_runs(alphanum_only: bool, only_ascii: bool) -> re.Pattern[str]:
 
 @functools.cache
 def _in_words() -> Array:
-    """For each code point beyond ASCII."""
+    """For each code point."""
     found = np.strings.isalnum(np.arange(sys.maxunicode + 1, dtype="<u4").view("<U1"))
-    found[list(map(ord, _marks()))] = True
+    found[list(map(ord, "_" + _marks()))] = True
     return found
-
-
-def _kinds_of_bytes(data: Array) -> Array:
-    kinds = bulk.take(_IN_WORDS, data)
-    if (beyond_ascii := data > 127).any():
-        own = data[beyond_ascii]
-        points = np.frombuffer(own.tobytes().decode().encode("utf-32-le"), "<u4")
-        kinds[beyond_ascii] = _in_words()[points].repeat(np.diff(tokens.character_starts(own)))
-    return kinds.view(np.uint8)
 
 
 def _cut(array: pa.Array, reserved: tuple[str, ...], alphanum_only: bool) -> Ragged:
     data, offsets = bytes_of(tokens.as_valid_utf8(array, "replace"))
-    kinds, starts = _kinds_of_bytes(data), np.zeros(len(data) + 1, bool)
+    kinds, table = allocate(data.shape, data.dtype), _IN_WORDS if data.max(initial=0) < 128 else _in_words()
+    kernels.text.look_up_characters(data, table, kinds)
     if reserved:  # A byte that UTF-8 never has keeps a match from running into the next string.
         apart = np.insert(data, offsets[:-1], 255).tobytes()
         spans = np.array(
             [match.span() for match in re.finditer(_longest_first(reserved).encode(), apart)], np.int64
         ).reshape(-1, 2)
         spans -= (offsets[:-1] + np.arange(len(array))).searchsorted(spans[:, :1], "right")
-        kinds[bulk.run_positions(spans[:, 0], spans[:, 1] - spans[:, 0])], starts[spans] = _RESERVED, True
-    starts[1:-1] |= kinds[1:] != kinds[:-1]
-    starts[offsets] = True
-    edges = np.flatnonzero(starts)
-    kept = np.flatnonzero(kinds[edges[:-1]] != _OTHER) if alphanum_only else np.arange(len(edges) - 1)
-    pieces: Any = take_runs(data, first := edges[kept], edges[kept + 1] - first)
-    return Ragged(Strings(Words(text_from(pieces.values, pieces.splits))), first.searchsorted(offsets))
+        lengths = spans[:, 1] - spans[:, 0]
+        # Two kinds in turn keep neighbours apart.
+        kinds[bulk.run_positions(spans[:, 0], lengths)] = (_RESERVED + np.arange(len(spans)) % 2).repeat(lengths)
+    least, most_words = (_WORD, (len(data) + len(array)) // 2) if alphanum_only else (_OTHER, len(data))
+    return tokens.cut_by(kernels.text.split_runs, len(data) if reserved else most_words, data, offsets, kinds, least)
 
 
 _TOKENIZE = tokens.to_rows("tokenize", _cut)

@@ -150,7 +150,7 @@ def evened(column: Column) -> Column:
     if isinstance(column, Listed):
         return packed(column.items)
     if isinstance(column, Ragged) and not isinstance(column.values, Ragged):
-        lengths = np.diff(column.splits)
+        lengths = column.lengths
         if (lengths == lengths[0]).all():
             return reshaped(column.values, (len(lengths), int(lengths[0]), *column.values.shape[1:]))
     return column

@@ -108,10 +108,10 @@ def apply_to_block(node: Node, values: dict[int, Any], count: int) -> Any:
     if not rows and not late:
         return _at_once(node, values, count)
     if op is SIZE and not node.attributes["axis"]:
-        return Each(np.diff(rows[0].splits))
+        return Each(rows[0].lengths)
     if op.per_value and (result := _on_flat_values(node, inputs, rows)) is not None:
         return result
-    return _by_group(node, values, count, [*(np.diff(column.splits) for column in rows), *late])
+    return _by_group(node, values, count, [*(column.lengths for column in rows), *late])
 
 
 def _with_element_axis(value: Any) -> Any:
