@@ -68,26 +68,39 @@ _WHOLE_NUMBERS, _DECIMALS, _WORDS = (
 )
 
 
-def _obvious(cells: Cells, gaps: Collection[str]) -> list[int]:
-    """For each column, the ways in which its numbers are written, with _HAS_WORD if its first other cell is one."""
-    kinds = cells.numbers(range(cells.width), np.dtype(np.float64), ".", _ANY_FLOAT)[1]
+def _obvious(cells: Cells, places: list[int], gaps: Collection[str]) -> list[int]:
+    """For these columns, the ways in which numbers are written, with _HAS_WORD if the first other cell is one."""
+    if not places or not cells.rows:
+        return [GAP] * len(places)
+    kinds = cells.numbers(places, np.dtype(np.float64), ".", _ANY_FLOAT)[1]
     found = np.bitwise_or.reduce(kinds, axis=1)
-    if len(places := np.flatnonzero(found & ODD)):
-        others = cells.at((kinds[places] == ODD).argmax(1), places).text(0).view(BINARY).to_pylist()
+    if len(odd := np.flatnonzero(found & ODD)):
+        others = cells.at((kinds[odd] == ODD).argmax(1), np.array(places)[odd]).text(0).view(BINARY).to_pylist()
         words = [other.decode(errors="replace").strip() for other in others]
-        found[places[[word not in gaps and not _NOT_A_WORD.fullmatch(word) for word in words]]] |= _HAS_WORD
+        found[odd[[word not in gaps and not _NOT_A_WORD.fullmatch(word) for word in words]]] |= _HAS_WORD
     return found.tolist()
 
 
+def with_words(names: Sequence[str], cells: Cells, gaps: Sequence[str]) -> set[str]:
+    """The columns that their first rows show to be text."""
+    head = Cells(cells.data, cells.spans[: 2 * cells.width * _FEW_VALUES], cells.width)
+    found = _obvious(head, list(range(cells.width)), [*gaps, *USUAL_GAPS])
+    return {name for name, kinds in zip(names, found, strict=True) if kinds & _HAS_WORD}
+
+
 def samples_of(
-    names: Sequence[str], tables: Sequence[tuple[list[str], Cells]], gaps: Sequence[str], narrow: bool
+    names: Sequence[str], words: set[str], tables: Sequence[tuple[list[str], Cells]], gaps: Sequence[str], narrow: bool
 ) -> dict[str, Sample]:
-    """Each named column's sample, from tables with their own column names. `narrow` dtypes depend on every number."""
-    gaps, written = [*gaps, *USUAL_GAPS], dict.fromkeys(names, GAP)
-    places = [{name: place for place, name in enumerate(own)} for own, _ in tables]
-    for own, found in zip(places, threads.parallel_map(lambda table: _obvious(table[1], gaps), tables), strict=True):
-        for name in written.keys() & own.keys():
-            written[name] |= found[own[name]]
+    """Each named column's sample, from tables with their own column names. `words` are known to be text.
+
+    `narrow` dtypes depend on every number.
+    """
+    gaps, written = [*gaps, *USUAL_GAPS], {name: _HAS_WORD if name in words else GAP for name in names}
+    places = [{name: place for place, name in enumerate(own) if written.get(name) == GAP} for own, _ in tables]
+    found = threads.parallel_map(lambda n: _obvious(tables[n][1], list(places[n].values()), gaps), range(len(tables)))
+    for own, kinds in zip(places, found, strict=True):
+        for name, kind in zip(own, kinds, strict=True):
+            written[name] |= kind
 
     def sample(name: str) -> Sample:
         if written[name] & _HAS_WORD:

@@ -46,7 +46,8 @@ def _rows(text: str, delimiter: str, quoting: bool) -> list[_Row]:
     full = 0
     try:
         for cells in itertools.islice(reader, _ROWS_LOOKED_AT):
-            rows += [row for row in [_Row(list(map(str.strip, cells)), reader.line_num)] if any(row.cells)]
+            if any(stripped := list(map(str.strip, cells))):
+                rows.append(_Row(stripped, reader.line_num))
             full += 2 * cells.count("") < len(cells) > 2
             if full * len(cells) > _CELLS_LOOKED_AT and full >= max(_LEAST_ROWS, 0.9 * len(rows)):
                 break  # A wide table has shown enough.
@@ -57,7 +58,7 @@ def _rows(text: str, delimiter: str, quoting: bool) -> list[_Row]:
 
 def _usual_width(rows: Sequence[_Row]) -> tuple[int, int]:
     """How many rows have the commonest width, and that width. One cell counts only if no row has more."""
-    counts = collections.Counter(len(row.cells) for row in rows)
+    counts = collections.Counter([len(row.cells) for row in rows])
     return max(((count, width) for width, count in counts.items() if width > 1), default=(0, 1))
 
 
@@ -74,9 +75,10 @@ def _delimiter(text: str, quoting: bool, names: Sequence[str] | None) -> str:
         count, width = _usual_width(rows)
         return _is_most(count, rows), width == len(names or ()), count
 
-    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS if delimiter in text}
-    if not merits.keys() - {","}:
+    present = [delimiter for delimiter in _DELIMITERS if delimiter in text]
+    if present in ([], [","]):
         return ","
+    merits = {delimiter: merit(delimiter) for delimiter in present}
     best = max(merits, key=merits.__getitem__)
     return best if merits[best][0] else ","
 
@@ -90,6 +92,13 @@ def _numbers_on_top(rows: Sequence[_Row], gaps: Collection[str]) -> list[bool]:
         for cell, column in zip(rows[0].cells, below, strict=False)
         if cell not in gaps and (values := {*column} - {*gaps}) and all(map(_NUMBER.fullmatch, values))
     ]
+
+
+def _lacks_numbers(rows: Sequence[_Row], gaps: Collection[str]) -> bool:
+    """Whether the first row has words over all the columns of numbers, and there are several."""
+    if sum(cell not in gaps and not _NUMBER.fullmatch(cell) for cell in rows[0].cells) < 2:
+        return False
+    return not any(found := _numbers_on_top(rows, gaps)) and len(found) > 1
 
 
 def find_layout(
@@ -131,7 +140,7 @@ def find_layout(
         )
     if not header:
         return Layout(delimiter, skipped + first.start - 1, list(names or ()), None)
-    if len(under := _numbers_on_top(rows[1:], gaps) if len(rows) > 5 else []) > 1 and not any(under):
+    if len(rows) > 5 and _lacks_numbers(rows[1:], gaps):
         raise InvalidArgumentError(
             f"line {skipped + rows[1].end}, {delimiter.join(rows[1].cells)[:60]!r}, has no numbers where the rows "
             f"below do. For units, pass skip_rows={skipped + rows[1].end} and column_names; for gaps, na_values."
@@ -142,7 +151,10 @@ def find_layout(
 
 
 def _has_header(rows: Sequence[_Row], names: Sequence[str] | None, gaps: Collection[str], delimiter: str) -> bool:
-    cells, numbers = rows[0].cells, {*_numbers_on_top(rows, gaps)}
+    cells = rows[0].cells
+    if names is None and not any(map(_NUMBER.fullmatch, cells)):
+        return True
+    numbers = {*_numbers_on_top(rows, gaps)}
     if names is None and (True not in numbers or _counts_up(cells)):
         return True
     if names is not None and [cell.lower() for cell in cells] == [name.lower() for name in names]:
@@ -157,6 +169,8 @@ def _has_header(rows: Sequence[_Row], names: Sequence[str] | None, gaps: Collect
 
 def _title_rows(rows: Sequence[_Row], width: int, before_header: bool, gaps: Collection[str]) -> int:
     """A spreadsheet pads a title to the table's width. Without a header, such a row could be values, and stays."""
+    if len(rows[0].cells) == width and rows[0].filled > 2 and not rows[0].cells[0].startswith("#"):
+        return 0
     fullest = max(row.filled for row in rows)
 
     def is_odd(row: _Row) -> bool:

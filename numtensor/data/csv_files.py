@@ -14,7 +14,7 @@ import numpy as np
 
 from numtensor import kernels
 from numtensor.codecs import cells, files, lines
-from numtensor.codecs.cell_kinds import Sample, samples_of
+from numtensor.codecs.cell_kinds import Sample, samples_of, with_words
 from numtensor.codecs.cells import Field
 from numtensor.codecs.csv_layout import Layout, find_layout
 from numtensor.codecs.csv_rows import Cells, Dialect, StrayQuoteError
@@ -94,13 +94,15 @@ class CsvFiles(NamedTuple):
 
     def sample(self, paths: Sequence[str], narrow: bool) -> tuple[Layout, dict[str, Sample]]:
         """The first file's layout, and a sample of each of its columns in the first rows of the files."""
-        chunks, size = [], 0
-        for number, own in itertools.chain.from_iterable(enumerate(self.chunks(path)) for path in paths):
-            chunks.append(own[:3])
-            if (size := size + len(own[2]) + _BYTES_FOR_OPENING * (not number)) >= SAMPLE_BYTES:
-                break
-        (first, dialect, _), tables = chunks[0], threads.parallel_map(lambda own: _sampled(*own), chunks)
-        return first, samples_of(column_names(first), [own for own in tables if own[1].rows], dialect.gaps, narrow)
+        chunks = itertools.chain.from_iterable(enumerate(self.chunks(path)) for path in paths)
+        _, (first, dialect, chunk, _) = next(chunks)
+        head, size, later = _sampled(first, dialect, chunk), len(chunk) + _BYTES_FOR_OPENING, []
+        words = with_words(*head, dialect.gaps)
+        while size < SAMPLE_BYTES and len(words) < len(head[0]) and (own := next(chunks, None)):
+            later.append(own[1][:3])
+            size += len(own[1][2]) + _BYTES_FOR_OPENING * (not own[0])
+        tables = [head, *threads.parallel_map(lambda own: _sampled(*own), later)]
+        return first, samples_of(head[0], words, [own for own in tables if own[1].rows], dialect.gaps, narrow)
 
     def blocks(self, fields: Sequence[Field], path: str) -> Iterator[Block]:
         with contextlib.closing(self.chunks(path)) as chunks:
