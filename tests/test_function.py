@@ -19,6 +19,7 @@ def standardised(mean, deviation):
 
 
 def test_a_chain_is_one_kernel_for_any_constants_and_sizes_and_none_for_small_inputs():
+    nt.math.log1p(1.0)  # A logarithm is a kernel at every size.
     chains.kernel.cache_clear()
     standardised(1, 2)(np.arange(1000))
     assert chains.kernel.cache_info().misses == 0

@@ -11,7 +11,7 @@ import numpy as np
 from numtensor import ops
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.feature_column.base import DerivedInput, PicklesFunctions, checked_key
-from numtensor.feature_column.features import Feature, fetch, storage_of
+from numtensor.feature_column.features import SPARSE, Feature, fetch, storage_of
 from numtensor.feature_column.numeric import NumericColumn, numeric_column
 from numtensor.ops import tokens
 from numtensor.tensor import dtypes
@@ -46,7 +46,7 @@ class Computed(PicklesFunctions):
 
     def derive(self, batch: Any) -> Any:
         """If the function refuses them, booleans become numbers, and then a column of only gaps becomes text."""
-        given = [_widened(Feature(key, data := storage_of(key, fetch(batch, key))), data) for key in self.keys]
+        given = [_widened(key, storage_of(key, fetch(batch, key))) for key in self.keys]
         if len({data.shape[0] for data in given}) > 1:
             raise InvalidArgumentError(f"The columns {self.keys} of {self.key!r} must be equally long.")
         failure: Exception | None = None
@@ -68,8 +68,8 @@ class Computed(PicklesFunctions):
             if result.shape[0] > 1 and len(self.probed) < _BATCHES_PROBED:
                 self._refuse_mixed_rows([moved(data, None) for data in inputs], moved(result, None))
                 self.probed.append(result.shape[0])
-            kinds = [Abstract((None, *data.shape[1:]), *Abstract.of(data).key()[1:]) for data in inputs]
-            self.seen.setdefault(tuple(kind.key() for kind in kinds), kinds)
+            if (seen := tuple([(data.shape[1:], data.dtype) for data in inputs])) not in self.seen:
+                self.seen[seen] = [Abstract((None, *data.shape[1:]), *Abstract.of(data).key()[1:]) for data in inputs]
             return result
         assert failure is not None
         for key, data in zip(self.keys, given, strict=True):
@@ -126,11 +126,9 @@ def _agree(first: Any, second: Any) -> bool:
     return bool(np.allclose(first, second, slack, slack, equal_nan=True))
 
 
-def _widened(feature: Feature, data: Any) -> Any:
-    if feature.layout[-1] == "sparse":
-        raise DTypeError(
-            f"Column {feature.key!r} is sparse, which a derived column cannot take. Make it dense or ragged."
-        )
+def _widened(key: str, data: Any) -> Any:
+    if (type(data) is not np.ndarray or not data.ndim) and Feature(key, data).layout[-1] == SPARSE:
+        raise DTypeError(f"Column {key!r} is sparse, which a derived column cannot take. Make it dense or ragged.")
     return exactly_in_rows(data, dtypes.float64) if data.dtype.kind in "iuf" else data
 
 

@@ -213,7 +213,7 @@ class Lowering:
         """Apply `rule`. For dictionary-coded text it runs once on the dictionary, and each batch only looks ids up."""
         if source.layout.form != "codes":
             return rule(self, source)
-        known, ids = self.late_address(_DictionaryIds(source, rule, self.gpu)), self.buffer()
+        known, ids = self.late_address(DictionaryIds(source, rule, self.gpu)), self.buffer()
         operands: dict[str, Any] = {"splits": self.splits(source), "codes": source.words["values"]}
         self.add(kernels.input_steps.recall_ids, source.dtype, known=known, ids=ids, **operands)
         return ids
@@ -236,19 +236,20 @@ def run_rule(rule: IdRule, feature: Feature, markers: bool, out: Array, serial: 
     lowering.program.run([0] * (1 + OUTPUT_WORDS) + list(feature.words), feature.rows, [feature], serial=serial)
 
 
-class _DictionaryIds:
+class DictionaryIds:
     """A rule's ids for the words of each dictionary, kept for as long as the dictionary lives."""
 
     def __init__(self, source: Source, rule: IdRule, gpu: Any) -> None:
-        self._index, self._markers, self._rule, self._gpu = source.index, source.markers, rule, gpu
+        self.index, self._markers, self._rule, self._gpu = source.index, source.markers, rule, gpu
         self._known: dict[int, tuple[Array, weakref.ref[Words]]] = {}  # A WeakKeyDictionary is slow to read.
 
     def __call__(self, features: Sequence[Any]) -> Array:
-        feature = features[self._index]
+        feature = features[self.index]
         words = feature.values.words
         if id(words) not in self._known:
             ids = allocate((words.count + 1,), INT64, gpu=self._gpu)
             ids[0] = MISSING
             run_rule(self._rule, Feature.of_words(feature.key, words, self._gpu), self._markers, ids[1:])
-            self._known[id(words)] = ids, weakref.ref(words, functools.partial(self._known.pop, id(words)))
+            watch = weakref.ref(words, functools.partial(self._known.pop, id(words)))
+            self._known.setdefault(id(words), (ids, watch))  # Another thread may be using its own already.
         return self._known[id(words)][0]

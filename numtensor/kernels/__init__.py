@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "binding",
     "calendar",
     "chains",
     "compiling",
@@ -43,6 +44,7 @@ def lazy_modules(package: str, names: list[str]) -> Callable[[str], ModuleType]:
 
 if TYPE_CHECKING:
     from numtensor.kernels import (
+        binding,
         calendar,
         chains,
         compiling,

@@ -7,6 +7,9 @@ UNKNOWN = -1  # The id of a value that is not in the vocabulary.
 DONE = 0
 NO_ROOM = -1
 
+REFUSED = -1  # From a kernel that reads Python objects, for one that Python has to look at.
+ANY_TABLE = 0  # In place of the dtype of an array that needs no check.
+
 COMBINERS = ("sum", "mean", "sqrtn")
 SUM, MEAN, SQRTN = range(3)
 

@@ -1,6 +1,5 @@
 """Getting memory for kernels to fill, and the addresses that steps take."""
 
-import contextlib
 import math
 import os
 from typing import Any
@@ -42,9 +41,11 @@ def allocate(
     size = math.prod(shape) * dtype.itemsize
     if size < _POOLED_BYTES:
         return np.empty(shape, dtype)
-    if size <= _PHYSICAL_BYTES:
-        with contextlib.suppress(MemoryError):
+    try:
+        if size <= _PHYSICAL_BYTES:
             return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+    except MemoryError:
+        pass
     dimensions = " x ".join(f"{length:,}" for length in shape)
     message = f"{what} would take {size / 2**30:,.1f} GiB ({dimensions} values), more memory than there is. {advice}"
     raise ResourceExhaustedError(message.strip())

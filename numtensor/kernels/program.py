@@ -85,11 +85,13 @@ class Program:
         self._nanoseconds_per_row = len(self._steps) * (8 if self.multi_valued else 1.5) + output_bytes / 64
         self._header_words, self._run_steps = kernels.driver.HEADER_WORDS, kernels.driver.run_steps.compiled()
 
-    def run(self, bound: list[int], rows: int, context: Any = None, *, serial: bool = False) -> None:
+    def run(self, bound: Any, rows: int, context: Any = None, *, serial: bool = False) -> None:
         """Run over `rows` rows. The caller keeps alive whatever `bound` points at."""
-        words = np.fromiter(bound, INT64, len(bound))
-        nanoseconds = 0 if serial else rows * self._nanoseconds_per_row
-        threads.in_parts(functools.partial(self._run_rows, words, context), rows, nanoseconds)
+        words = np.fromiter(bound, INT64, len(bound)) if type(bound) is list else bound
+        if serial or not threads.worth_splitting(nanoseconds := rows * self._nanoseconds_per_row):
+            self._run_rows(words, context, 0, rows)
+        else:
+            threads.in_parts(functools.partial(self._run_rows, words, context), rows, nanoseconds)
 
     def _run_rows(self, bound: NDArray[np.int64], context: Any, start: int, stop: int) -> None:
         tile = min(self._tile, stop - start)

@@ -7,17 +7,17 @@ import math
 
 from numba import types
 
+from numtensor.kernels.codes import REFUSED
 from numtensor.kernels.compiling import Bytes, Doubles, Int64s, KernelWithGil, scalar
 from numtensor.kernels.intrinsics import HEAD_BYTES, array_data, copy_head, prefetch, text_at, word_at
 
-REFUSED = -1
 NOTHING, NOT_A_NUMBER, FLOAT, INTEGER = 1, 2, 4, 8
 
 _STR, _FLOAT, _INT, _LIST, _NONE, _NA = range(6)
 _LOOKAHEAD = 12  # Objects.
 _TYPE_FIELD = object.__basicsize__ - 8  # The object header ends with its type.
 
-_list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
+list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
 _utf8 = types.ExternalFunction("PyUnicode_AsUTF8AndSize", types.int64(types.int64, types.int64))
 _float = types.ExternalFunction("PyFloat_AsDouble", types.float64(types.int64))
 _integer = types.ExternalFunction("PyLong_AsLongLong", types.int64(types.int64))
@@ -26,13 +26,13 @@ _clear_error = types.ExternalFunction("PyErr_Clear", types.void())
 
 
 @scalar
-def _type_of(item: int) -> int:
+def type_of(item: int) -> int:
     return word_at(item + _TYPE_FIELD) if item else 0
 
 
 @scalar
 def _item(source: int, stride: int, known: Int64s, i: int) -> int:
-    return _list_item(source, i) if _type_of(source) == known[_LIST] else word_at(array_data(source) + i * stride)
+    return list_item(source, i) if type_of(source) == known[_LIST] else word_at(array_data(source) + i * stride)
 
 
 @scalar
@@ -48,7 +48,7 @@ def copy_strings(source: int, stride: int, known: Int64s, row: int, offsets: Int
     for i in range(row, rows):
         prefetch(text_at(_item(source, stride, known, min(i + _LOOKAHEAD, rows - 1))), 0)
         item = _item(source, stride, known, i)
-        kind, start = _type_of(item), offsets[i]
+        kind, start = type_of(item), offsets[i]
         valid[i], offsets[i + 1] = kind == known[_STR], 0
         if kind == known[_STR]:
             text = _utf8(item, offsets.ctypes.data + 8 * (i + 1))
@@ -71,9 +71,9 @@ def copy_numbers(source: int, stride: int, known: Int64s, floats: Doubles, integ
     seen = 0
     for i in range(len(kinds)):
         item = _item(source, stride, known, i)
-        if _type_of(item) == known[_INT]:
+        if type_of(item) == known[_INT]:
             integers[i], kind = _integer(item), INTEGER
-        elif _type_of(item) == known[_FLOAT]:
+        elif type_of(item) == known[_FLOAT]:
             value = floats[i] = _float(item)
             kind = NOT_A_NUMBER if math.isnan(value) else FLOAT
         elif item == known[_NONE] or item == known[_NA]:

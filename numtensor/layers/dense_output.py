@@ -33,8 +33,17 @@ def encode_dense(encoder: Encoder, batch: Any) -> Array:
         on_cpu = not OPENED or not (any(map(gpu_of, values)) or (current.scope and current.scope.gpu))
         if sliceable and on_cpu and any(isinstance(value, _Unconverted) for value in values):
             return _encode_in_slabs(encoder, values, width)
-        values = [value.array if isinstance(value, _Unconverted) else value for value in values]
-    features = encoder.read(values)
+        features = encoder.read([value.array if isinstance(value, _Unconverted) else value for value in values])
+    elif (shortcut := encoder.shortcut) and not OPENED and (alike := shortcut.features(values)) is not None:
+        out = allocate((alike.rows, width), FLOAT32, "The output", _ADVICE)
+        alike.bound[1] = -id(out)
+        shortcut.program.run(alike.bound, alike.rows, alike)
+        encoder.warn_of_vocabularies(alike)
+        return out
+    else:
+        features = encoder.read(values)
+        if not OPENED:
+            encoder.expect_more_like(_write, values, features)
     gpu = encoder.place(batch, features) if OPENED else None
     out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE, gpu)
     encoder.run(_write, features, (-id(out) if gpu is None else address_of(out), 0, 0), gpu)

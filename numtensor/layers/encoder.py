@@ -1,5 +1,6 @@
 """Running a layer's columns on a batch: reading the inputs, and finding or building the program for their layouts."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.lowering import Lowering, UnfitInputError
 from numtensor.kernels.memory import address_of
 from numtensor.kernels.program import Program
+from numtensor.layers.shortcut import Shortcut, is_plain
 from numtensor.layers.vocabulary_watch import VocabularyWatch
 from numtensor.tensor.frames import pandas_columns
 from numtensor.tensor.placement import common_device
@@ -17,7 +19,7 @@ from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.tensor import Stored
 from numtensor.tensor.variable import Variable
 
-_MOST_PROGRAMS = 1024
+_MOST_PROGRAMS, _CALLS_BETWEEN_SHORTCUTS = 1024, 16
 
 # Adds the steps that write one kind of output, and returns how many bytes of it a row has.
 Writer = Callable[[Lowering, Sequence[DenseColumn]], int]
@@ -45,6 +47,9 @@ class Encoder:
         self.width = sum(column.width for column in columns)
         self.plain = self.inputs == self.keys  # Whether no input is computed.
         self._programs: dict[tuple[Any, ...], _Lowered] = {}
+        self.shortcut: Shortcut | None = None
+        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
+        self._calls = itertools.count()
         self._watches: dict[Any, VocabularyWatch] = {}
         self._watching: list[VocabularyWatch] = []
 
@@ -55,7 +60,8 @@ class Encoder:
         """The batch's value for each input."""
         if self.plain:
             try:
-                found = [batch[key] for key in self.keys] if type(batch) is dict else pandas_columns(batch, self.keys)
+                is_dict = type(batch) is dict
+                found = list(map(batch.__getitem__, self.keys)) if is_dict else pandas_columns(batch, self.keys)
                 if found:
                     return found
             except KeyError:
@@ -85,6 +91,23 @@ class Encoder:
                 f"Column {key!r} has {count} rows, but column {self.keys[0]!r} has {rows[0]}. All must be equally long."
             )
 
+    def expect_more_like(self, write: Writer, values: list[Any], features: list[Feature]) -> None:
+        """Now and then, set the `shortcut` for such batches. The first call would not repay its kernel."""
+        if next(self._calls) % _CALLS_BETWEEN_SHORTCUTS != 1:
+            return
+        layouts, plain = (
+            (write, None, *[feature.layout for feature in features]),
+            tuple(map(is_plain, values, features)),
+        )
+        if (lowered := self._programs.get(layouts)) is None or 2 * sum(plain) <= len(plain):
+            self.shortcut = None
+        elif (known := self._shortcuts.get((layouts, plain))) is not None:
+            self.shortcut = known
+        else:
+            kept = self._shortcuts if len(self._shortcuts) < _MOST_PROGRAMS else {}
+            self.shortcut = Shortcut(lowered.program, lowered.late, values, features)
+            self._shortcuts = {**kept, (layouts, plain): self.shortcut}
+
     def run(self, write: Writer, features: list[Feature], outputs: tuple[int, int, int], gpu: Any = None) -> None:
         """Fill the outputs at these addresses."""
         if not features[0].rows:
@@ -103,7 +126,7 @@ class Encoder:
             kept = self._programs if len(self._programs) < _MOST_PROGRAMS else {}
             self._programs = {**kept, (write, gpu, *[feature.layout for feature in features]): lowered}
 
-    def warn_of_vocabularies(self, features: list[Feature]) -> None:
+    def warn_of_vocabularies(self, features: Any) -> None:
         """Call once a batch is done, with the features of all or part of it."""
         if self._watching:
             self._watching = [watch for watch in self._watching if watch.check(features)]

@@ -39,7 +39,7 @@ def input_tensor(batch: Any, key: str) -> Any:
 
 def _batch(encoder: Encoder, inputs: Any) -> dict[str, Any]:
     given = inputs[: len(encoder.batch_keys)]
-    values = [data if is_unplaced(data) else wrap(data) for data in given] if OPENED else map(wrap, given)
+    values = [data if is_unplaced(data) else wrap(data) for data in given] if OPENED else given
     return dict(zip(encoder.batch_keys, values, strict=True))
 
 

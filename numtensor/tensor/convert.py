@@ -40,6 +40,7 @@ from numtensor.tensor.strings import BINARY, Strings, Words
 from numtensor.tensor.tensor import Stored, Tensor, TensorLike
 
 _SEQUENCES = (list, tuple, range)
+_STORAGE = frozenset([Masked, Strings, Ragged, Sparse])
 _SAFE_RANGES = {
     d.name: (np.array(d.min).item(), np.array(d.max).item()) for d in dtypes.BY_NUMPY.values() if d.is_numeric
 }
@@ -120,6 +121,8 @@ def borrowed_storage(value: Any) -> Storage:
     """Storage that may share the caller's memory. Python numbers are 64 bits wide, and NaN among integers is a gap."""
     if isinstance(value, Stored):
         return value._concrete()
+    if type(value) in _STORAGE:
+        return value
     if isinstance(value, _SEQUENCES):
         return from_list(value)
     value = unwrap_column(value)
@@ -127,7 +130,7 @@ def borrowed_storage(value: Any) -> Storage:
         return from_numpy(value)
     if isinstance(value, ARROW_ARRAYS):
         return from_arrow(value)
-    if isinstance(value, Masked | Strings | Ragged | Sparse) or type(value) in ARRAYS:
+    if type(value) in _STORAGE or type(value) in ARRAYS:
         return value
     return reshaped(parse([value]).values, ())
 

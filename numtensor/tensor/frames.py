@@ -1,8 +1,10 @@
 """Data frames and their columns, recognised without importing pandas or Polars."""
 
 import collections
+import functools
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,18 +25,17 @@ _UNWRAPPED = (*ARRAYS, *ARROW_ARRAYS)
 _CATEGORIES: dict[int, Any] = {}
 
 
-def _is_instance(value: Any, library: str, *names: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, name) for name in names))
+def _is_subclass(kind: type, library: str, name: str) -> bool:
+    return library in sys.modules and issubclass(kind, getattr(sys.modules[library], name))
 
 
 def column_names(value: Any) -> list[Any] | None:
     """The column names of a pandas or Polars frame or an Arrow table, and None for anything else."""
     if isinstance(value, pa.Table | pa.RecordBatch):
         return value.column_names
-    if _is_instance(value, "pandas", "DataFrame") or _is_instance(value, "polars", "DataFrame"):
-        return list(value.columns)
-    return None
+    if _is_subclass(type(value), "pandas", "DataFrame"):
+        return value.columns.tolist()
+    return value.columns if _is_subclass(type(value), "polars", "DataFrame") else None
 
 
 def columns_of(frame: Any, names: list[Any]) -> dict[Any, Any]:
@@ -81,33 +82,50 @@ def _categories(index: Any) -> Any:
 
 def unwrap_column(value: Any) -> Any:
     """The NumPy array, Arrow array or storage inside a library's column. Anything else is returned as it is."""
-    if isinstance(value, _UNWRAPPED):
-        return value
-    if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu and not value.requires_grad:
-        return value.numpy()
-    pandas = sys.modules.get("pandas")
-    if pandas is not None:
-        if isinstance(value, pandas.Series | pandas.Index):
-            value = value.array
-        if type(value) is pandas.arrays.NumpyExtensionArray or type(value) is pandas.arrays.StringArray:
-            return np.asarray(value)
-        if isinstance(value, pandas.arrays.DatetimeArray):
-            return value.to_numpy("datetime64[us]")
-        if isinstance(value, pandas.Categorical):
-            return from_codes(value.codes, _categories(value.categories), lasting=id(value.categories) in _CATEGORIES)
-        if isinstance(value, pandas.arrays.IntegerArray | pandas.arrays.BooleanArray):
-            return with_gaps(value._data, ~value._mask)  # The public ways copy the values, one branch for each.
-        if isinstance(value, pandas.arrays.IntervalArray | pandas.arrays.PeriodArray):
-            return np.asarray(value)
-    if hasattr(kind := type(value), "__arrow_array__"):  # Polars is slow to say that a series lacks an attribute.
-        return value.__arrow_array__()
-    if hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "columns"):
-        if str(getattr(value, "dtype", "")) in _BEYOND_ARROW:
-            return np.fromiter(value, object, len(value))
-        return pa.chunked_array(value)
+    return _unwrapper(type(value))(value)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(256)
+def _unwrapper(kind: type) -> Callable[[Any], Any]:
+    """Choosing takes longer than unwrapping, so it is done once for each type."""
+    if issubclass(kind, _UNWRAPPED):
+        return lambda value: value
+    if _is_subclass(kind, "torch", "Tensor"):
+        return lambda value: value.numpy() if value.is_cpu and not value.requires_grad else _from_any_library(value)
+    if (pandas := sys.modules.get("pandas")) is not None:
+        arrays = pandas.arrays
+        if issubclass(kind, pandas.Series | pandas.Index):
+            return lambda value: unwrap_column(value.array)
+        if kind in (arrays.NumpyExtensionArray, arrays.StringArray) or issubclass(
+            kind, arrays.IntervalArray | arrays.PeriodArray
+        ):
+            return np.asarray
+        if issubclass(kind, arrays.DatetimeArray):
+            return lambda value: value.to_numpy("datetime64[us]")
+        if issubclass(kind, pandas.Categorical):
+            return _from_categorical
+        if issubclass(kind, arrays.IntegerArray | arrays.BooleanArray):
+            return lambda value: with_gaps(value._data, ~value._mask)  # The public ways copy, one branch a value.
+    if hasattr(kind, "__arrow_array__"):
+        return kind.__arrow_array__
+    return _from_stream if hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "columns") else _from_any_library
+
+
+def _from_categorical(value: Any) -> Any:
+    words = _categories(categories := value.categories)
+    return from_codes(value.codes, words, lasting=id(categories) in _CATEGORIES)
+
+
+def _from_stream(value: Any) -> Any:
+    if str(getattr(value, "dtype", "")) in _BEYOND_ARROW:
+        return np.fromiter(value, object, len(value))
+    return pa.chunked_array(value)
+
+
+def _from_any_library(value: Any) -> Any:
     if is_on_gpu(value):
         require_cuda()
         return backend.exchange.borrowed(value)
-    if _is_instance(value, "torch", "Tensor"):
+    if _is_subclass(type(value), "torch", "Tensor"):
         return value.numpy(force=True)
     return np.asarray(value) if hasattr(value, "__array__") else value

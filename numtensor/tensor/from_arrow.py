@@ -10,10 +10,14 @@ from pyarrow import types
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import bulk
-from numtensor.tensor.storage import Array, Dense, Masked, Ragged, reshaped, splits_of, take_rows, with_gaps
+from numtensor.tensor.dtypes import BY_NUMPY
+from numtensor.tensor.storage import Array, Dense, Masked, Ragged, read_only, reshaped, splits_of, take_rows, with_gaps
 from numtensor.tensor.strings import BINARY, TEXT, TEXT_TYPES, Strings, Words, bits_of, valid_of
 
 _FEW_WORDS = 1 << 14
+_TEXT_IDS = {kind.id for kind in TEXT_TYPES}
+_PLAIN_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in BY_NUMPY if dtype.kind != "O"}
+_LISTS = pa.ListType, pa.LargeListType
 
 
 def arrow(function: str, *arguments: Any, **options: Any) -> Any:
@@ -33,11 +37,16 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
     if isinstance(array, pa.ChunkedArray):
         array = _one_chunk(array)
     kind = array.type
-    if kind in TEXT_TYPES:
+    if kind.id in _TEXT_IDS:
         return Strings(Words(array))
-    if types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind):
-        values = bits_of(array, 1) if types.is_boolean(kind) else _without_validity(array).to_numpy()
+    if (dtype := _PLAIN_DTYPES.get(kind.id)) is not None:
+        values: Any = bits_of(array, 1) if dtype.kind == "b" else _numbers_of(array, dtype)
         return with_gaps(values, valid_of(array)) if array.null_count else values
+    if isinstance(kind, _LISTS) and len(array) and not array.null_count:
+        splits = array.offsets.to_numpy().astype(np.int64, copy=False)
+        first, last = splits.item(0), splits.item(-1)
+        if not np.count_nonzero(splits[1:] < splits[:-1]) and 0 <= first <= last <= len(items := array.values):
+            return Ragged(from_arrow(items[first:last]), splits - first)
     if isinstance(kind, pa.FixedShapeTensorType) and not array.null_count:
         cells, order = from_arrow(array.storage.flatten()), kind.permutation or []
         if order == sorted(order) and not isinstance(cells, Ragged):
@@ -46,11 +55,6 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
         codes: Any = from_arrow(array.indices.cast(pa.int32()))
         codes = bulk.select(codes.valid, codes.values, -1) if isinstance(codes, Masked) else codes
         return from_codes(codes, from_arrow(array.dictionary))
-    if isinstance(kind, pa.ListType | pa.LargeListType) and len(array) and not array.null_count:
-        splits = array.offsets.to_numpy().astype(np.int64, copy=False)
-        first, last = int(splits[0]), int(splits[-1])
-        if not (splits[1:] < splits[:-1]).any() and 0 <= first <= last <= len(items := array.values):
-            return Ragged(from_arrow(items[first:last]), splits - first)
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType):
         values = from_arrow(array.flatten())
         if types.is_fixed_size_list(kind) and not array.null_count and not isinstance(values, Ragged):
@@ -59,10 +63,11 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Dense | Ragged:
     return from_arrow(_as_plain_type(array))
 
 
-def _without_validity(array: pa.Array) -> pa.Array:
+def _numbers_of(array: pa.Array, dtype: np.dtype[Any]) -> Array:
+    """Whatever a null's place holds is among them."""
     if not array.null_count:
-        return array
-    return pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
+        return array.to_numpy()
+    return read_only(np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize))
 
 
 def to_arrow(data: Dense) -> pa.Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor import kernels
+from numtensor.kernels.codes import REFUSED
 from numtensor.kernels.memory import INT64, allocate
 from numtensor.tensor.storage import Dense, with_gaps
 from numtensor.tensor.strings import text_from
@@ -33,7 +34,7 @@ def text_of(items: Any) -> pa.Array | None:
     offsets[0] = 0
     copy = functools.partial(kernels.python_objects.copy_strings, *_source(items))
     while (row := copy(row, offsets, valid, data)) < rows:
-        if row == kernels.python_objects.REFUSED:
+        if row == REFUSED:
             return None
         used = int(offsets[row])
         expected = min(used * rows // max(row, 1), 1024 * len(data))
@@ -46,7 +47,7 @@ def numbers_of(items: Any) -> tuple[Dense, set[type]] | None:
     """The values and their types. None unless all are `float`, `int` within int64, or missing."""
     objects, integers, kinds = kernels.python_objects, allocate((len(items),), INT64), np.empty(len(items), _BYTE)
     floats = integers.view(np.float64)
-    if (seen := objects.copy_numbers(*_source(items), floats, integers, kinds)) == objects.REFUSED:
+    if (seen := objects.copy_numbers(*_source(items), floats, integers, kinds)) == REFUSED:
         return None
     types: set[type] = {float} if seen & (objects.FLOAT | objects.NOT_A_NUMBER) else set()
     if not seen & objects.INTEGER:

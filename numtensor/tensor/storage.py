@@ -319,6 +319,8 @@ def read_only(array: Array) -> Array:
 
 def map_arrays(data: Any, change: Callable[[Array], Array]) -> Any:
     """The same storage with `change` applied to each NumPy array in it."""
+    if type(data) is np.ndarray:
+        return change(data)
     if isinstance(data, Ragged):
         return Ragged(map_arrays(data.values, change), change(data.splits))
     if isinstance(data, Sparse):
