@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from numtensor import kernels
 from numtensor.errors import DTypeError
 from numtensor.feature_column.features import SPARSE, Feature
 from numtensor.feature_column.lowering import not_whole
 from numtensor.feature_column.summaries import Counts
-from numtensor.kernels import bulk
+from numtensor.kernels.memory import contiguous
 from numtensor.tensor.from_arrow import to_arrow
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.storage import Array, reshaped
@@ -20,22 +21,18 @@ def count_values(feature: Feature, capacity: int | None = None) -> Counts:
     """Gaps are left out, and so are "" and -1 where they stand for gaps."""
     data = reshaped(feature.values, (math.prod(feature.values.shape),))
     if isinstance(data, Strings) and data.codes is not None and data.words.count <= data.codes.size:
-        counts = _counted(data.codes, data.words.binary)
+        codes, values, are_distinct = contiguous(data.codes), data.words.binary, False
     else:
-        counts = _counted(*numbered(to_arrow(_whole_numbers(feature) if data.dtype.kind == "f" else data)))
-    values = counts["values"].chunk(0)
-    kept = valid_of(values) & (counts["counts"].to_numpy() > 0)
+        codes, values = numbered(to_arrow(_whole_numbers(feature) if data.dtype.kind == "f" else data))
+        are_distinct = capacity is None or len(values) <= capacity
+    kernels.statistics.count_codes(codes, counts := np.zeros(len(values) + 1, np.int64))
+    kind, counts = values.type, counts[1:]
+    wide = kind if kind == pa.uint64() else pa.int64() if pa.types.is_primitive(kind) else BINARY
+    values, kept = values if kind == wide else values.cast(wide), valid_of(values) & (counts > 0)
     if feature.layout[-1] != SPARSE and data.dtype != np.uint64:
         kept &= np.diff(bytes_of(values)[1]) > 0 if isinstance(data, Strings) else values.to_numpy() != -1
-    return Counts(feature.key, [counts if kept.all() else counts.filter(pa.array(kept))], capacity)
-
-
-def _counted(codes: Array, values: pa.Array) -> pa.Table:
-    counts = np.zeros(len(values), np.int64)
-    bulk.fold_into("add", counts, codes, np.ones(len(codes), np.int8))
-    kind = values.type
-    wide = kind if kind == pa.uint64() else pa.int64() if pa.types.is_primitive(kind) else BINARY
-    return pa.table({"values": values.cast(wide), "counts": counts})
+    table = pa.table({"values": values, "counts": counts})
+    return Counts(feature.key, [table if kept.all() else table.filter(pa.array(kept))], capacity, are_distinct)
 
 
 def _whole_numbers(feature: Feature) -> Array:

@@ -54,8 +54,15 @@ class Ranks(NamedTuple):
     def joined(parts: "list[Ranks]") -> "Ranks":
         if len(parts) == 1:
             return parts[0]
-        values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
-        return Ranks(values, np.bincount(places, np.concatenate([part.weights for part in parts]), len(values)))
+        values, weights = map(np.concatenate, zip(*parts, strict=True))
+        order = values.argsort(kind="stable")  # Which only has to merge the parts.
+        values = values[order]
+        return Ranks(values, weights[order].astype(np.float64))._grouped(values[1:] != values[:-1])
+
+    def _grouped(self, differs: Array) -> "Ranks":
+        """A value joins the one before it, unless it `differs`."""
+        starts = np.flatnonzero(np.append(len(self.values) > 0, differs))
+        return Ranks(self.values[starts], np.add.reduceat(self.weights, starts))
 
     def thinned(self) -> "Ranks":
         """No rank moves by more than 1 / KEPT_QUANTILES, and a value that is more frequent than that stays alone."""
@@ -63,8 +70,8 @@ class Ranks(NamedTuple):
             return self
         ends = np.cumsum(self.weights)
         step = ends[-1] / KEPT_QUANTILES
-        starts = np.flatnonzero((np.diff((ends - self.weights) // step, prepend=-1) > 0) | (self.weights > step))
-        return Ranks(self.values[starts], np.add.reduceat(self.weights, starts))
+        cells = np.floor((ends - self.weights) / step)
+        return self._grouped((cells[1:] > cells[:-1]) | (self.weights[1:] > step))
 
 
 class Quantiles(NamedTuple):
@@ -133,14 +140,14 @@ def _by_bins(values: Array) -> Ranks:
     shift = ((high - low) // (_BINS // 2 - 3)).bit_length()
     bins, found = allocate(values.shape, np.dtype(np.uint16)), allocate((_BINS, 3), values.dtype)
     counts, least, greatest = found.T
-    counts[:], least[:], greatest[:] = 0, np.inf, -np.inf
     kernels.statistics.count_in_bins(values, values.view(np.int64), low, shift, bins, found.reshape(-1))
-    counts[0] = 0
-    coarse = (counts > counts.sum() * _COARSEST) & (least < greatest)
-    kept = np.flatnonzero((counts > 0) & ~coarse)
-    ranks = Ranks(least[kept], counts[kept])
-    if not coarse.any():
-        return ranks
+    used = np.flatnonzero(counts[1:] > 0) + 1
+    counts, least = counts[used], least[used]
+    too_full = (counts > counts.sum() * _COARSEST) & (least < greatest[used])
+    if not too_full.any():
+        return Ranks(least, counts)
+    ranks, coarse = Ranks(least[~too_full], counts[~too_full]), np.zeros(_BINS, bool)
+    coarse[used[too_full]] = True
     return Ranks.joined([ranks, Ranks(*np.unique(values[bulk.take(coarse, bins)], return_counts=True))])
 
 
@@ -164,7 +171,8 @@ def _dominant(weights: Array, buckets: int) -> list[int]:
 def _shared_out(runs: list[Array], buckets: int) -> list[int]:
     """One bucket for each run, and each further one for the run whose buckets are fullest."""
     shares = [1] * len(runs)
-    offers = ((-run.sum() / own, n) for n, run in enumerate(runs) for own in range(1, min(len(run), buckets)))
+    sums = [float(run.sum()) for run in runs]
+    offers = ((-sums[n] / own, n) for n, run in enumerate(runs) for own in range(1, min(len(run), buckets)))
     for _, n in heapq.nsmallest(buckets - len(runs), offers):
         shares[n] += 1
     return shares
@@ -194,12 +202,13 @@ class Counts(NamedTuple):
     key: str
     parts: list[pa.Table]
     capacity: int | None = None
+    is_added_up: bool = False
 
     def merged(self, other: "Counts") -> "Counts":
         parts = [part for part in (*self.parts, *other.parts) if len(part)]
         if len({pa.types.is_integer(part["values"].type) for part in parts}) > 1:
             raise DTypeError(f"Column {self.key!r} has text in some batches and numbers in others. Convert all to one.")
-        counts = self._replace(parts=parts)
+        counts = self._replace(parts=parts, is_added_up=False)
         # Waiting until the parts have doubled keeps the work linear.
         return counts._added_up() if parts and sum(map(len, parts)) > 2 * len(parts[0]) + 4096 else counts
 
@@ -220,15 +229,15 @@ class Counts(NamedTuple):
                 f"Column {self.key!r} has more than {MOST_DISTINCT:,} distinct values. Give its vocabulary a max_size, "
                 "or use categorical_column_with_hash_bucket."
             )
-        return self._replace(parts=[pa.table({"values": values, "counts": counts})])
+        return self._replace(parts=[pa.table({"values": values, "counts": counts})], is_added_up=True)
 
     def most_frequent(self) -> tuple[Any, Array]:
         """The values as an Arrow array, and their counts. Ties are in the order of the values."""
         if not any(map(len, self.parts)):
             return pa.array([], BINARY), np.empty(0, np.int64)
-        (table,) = self._added_up().parts
-        table = table.take(_by_count_then_value(table))
-        return table["values"].combine_chunks(), table["counts"].to_numpy()
+        (table,) = (self if self.is_added_up else self._added_up()).parts
+        order = np.asarray(_by_count_then_value(table))
+        return table["values"].chunk(0).take(order), table["counts"].to_numpy()[order]
 
 
 def _by_count_then_value(table: pa.Table) -> Any:

@@ -67,12 +67,14 @@ def take(table: Array, indices: Array, axis: int = 0) -> Array:
     raise AssertionError
 
 
-def select(condition: Array, values: Array, filler: Any) -> Array:
-    """`np.where(condition, values, filler)` in the dtype of `values`. NumPy's branches on each element."""
-    filler = np.array(filler, values.dtype)
+def select(condition: Array, values: Array, filler: Any, dtype: Any = None) -> Array:
+    """`np.where(condition, values, filler)` in the dtype of `values`, or a wider one. NumPy's branches on each."""
+    dtype = dtype or values.dtype
+    filler = np.array(filler, dtype)
     if type(values) is not np.ndarray or values.size < _MANY_SELECTED:
-        return np.where(condition, values, filler)
-    return run_chain((Link("select", (0, 1, 2), values.dtype),), [condition, values, filler], values.shape)
+        return np.where(condition, values.astype(dtype, copy=False), filler)
+    links = Link("cast", (1,), dtype), Link("select", (0, 3, 2), dtype)
+    return run_chain(links, [condition, values, filler], values.shape)
 
 
 def search(edges: Array, values: Array, side: Any) -> Array:

@@ -74,6 +74,13 @@ def first_positions(numbers: Inputs, out: Int64s) -> int:
 
 
 @Kernel
+def count_codes(codes: Inputs, counts: Int64s) -> None:
+    """Code -1 is counted first, so that gaps take no branch."""
+    for i in range(len(codes)):
+        counts[uint64(codes[i] + 1)] += 1
+
+
+@Kernel
 def number_small_integers(values: Inputs, low: int, known: Int32s, numbers: Int64s, firsts: Int64s) -> int:
     """Number values in the order in which they appear. `known` starts as -1 for each from `low` on."""
     count = 0
@@ -88,12 +95,14 @@ def number_small_integers(values: Inputs, low: int, known: Int32s, numbers: Int6
 
 @Kernel
 def count_in_bins(values: Inputs, bits: Inputs, low: int, shift: int, bins: Outputs, found: Doubles) -> None:
-    """Give each float64 a bin, in the order of the values, and update that bin's count, least and greatest in `found`.
+    """Give each float64 a bin, in the order of the values, and store each bin's count, least and greatest in `found`.
 
     The bits of a magnitude grow with it, so from `low` on they are cut into steps. Zero has the middle bin to itself.
     Bin 0 takes what is not finite.
     """
     middle = len(found) // 6
+    for first in range(0, len(found), 3):
+        found[first], found[first + 1], found[first + 2] = 0, np.inf, -np.inf
     for i in range(len(values)):
         magnitude = bits[i] & (2**63 - 1)
         step = (min(max((magnitude - low) >> shift, -1), middle - 3) + 2) * (magnitude != 0)

@@ -1,5 +1,6 @@
 """How a layer's columns meet a table: what is missing, unknown or colliding, and how values are spread."""
 
+import collections
 import dataclasses
 import html
 from collections.abc import Iterator, Sequence
@@ -125,7 +126,10 @@ def _shared(ids: Array, counts: Array) -> int:
 
 
 class Report(Sequence[FeatureReport]):
-    """A `FeatureReport` for each input and each cross. Index it by position or by name."""
+    """A `FeatureReport` for each input and each cross. Index it by position or by name.
+
+    An input that is read in several ways has a row for each: "age", "age (2)" and so on.
+    """
 
     def __init__(self, rows: int, features: list[FeatureReport]) -> None:
         self.rows, self._features = rows, features
@@ -206,7 +210,9 @@ def report(columns: Sequence[FeatureColumn], data: Any) -> Report:
         if count := batches.rows_in(batch):
             own = [_tally(column, batch) for column in features]
             rows, tallies = rows + count, list(map(_Tally.merged, tallies, own)) or own
-    pairs = zip(features, tallies, strict=False)
-    return Report(
-        rows, [(_of_numbers if isinstance(c, NumericColumn) else _of_categories)(c, tally) for c, tally in pairs]
-    )
+    found, uses = [], collections.Counter[str]()
+    for column, tally in zip(features, tallies, strict=False):
+        own = (_of_numbers if isinstance(column, NumericColumn) else _of_categories)(column, tally)
+        uses[own.name] += 1
+        found.append(own._replace(name=f"{own.name} ({uses[own.name]})") if uses[own.name] > 1 else own)
+    return Report(rows, found)

@@ -190,6 +190,8 @@ def exactly(data: Dense, dtype: DType) -> Dense:
         if dtype is dtypes.string:
             return moved(Strings(Words(pa.nulls(math.prod(data.shape), BINARY)), None, data.shape), gpu_of(data))
         return moved(with_gaps(np.zeros(data.shape, dtype.dtype), np.zeros(data.shape, bool)), gpu_of(data))
+    if isinstance(data, Masked) and dtype is dtypes.float64:
+        return bulk.select(data.valid, data.values, np.nan, dtype.dtype)
     if isinstance(data, Masked):
         return with_gaps(_exact_numbers(bulk.select(data.valid, data.values, 0), dtype), data.valid)
     if data.dtype.kind == "f" and not dtype.is_floating and np.isnan(data).any():
