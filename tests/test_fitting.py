@@ -499,3 +499,10 @@ def test_many_words_are_ordered_by_count_and_then_as_bytes():
     assert len(counts) > 2**15
     expected = sorted(counts, key=lambda word: (-counts[word], word.encode()))
     assert list(layer.feature_columns[0].categorical_column.vocabulary_list) == expected
+
+
+def test_a_report_tells_two_readings_of_one_input_apart():
+    report = DenseFeatures([x, fc.bucketized_column(fc.numeric_column("x", normalizer_fn=lambda v: -v), [0])]).report(
+        FRAME
+    )
+    assert (report["x"].histogram[0], report["x (2)"].histogram[0]) == (("1", 2), ("-8", 1))

@@ -266,3 +266,13 @@ def test_the_calendar_is_pythons():
 
     layer = nt.layers.DenseFeatures(nt.feature_column.datetime_column("t", parts))
     np.testing.assert_array_equal(layer({"t": times}), list(map(expected, times.tolist())))
+
+
+@pytest.mark.parametrize("rows", [1, 13, 2001])
+@pytest.mark.parametrize("width", [15, 16, 43])
+def test_many_numbers_side_by_side(rows, width, threads):
+    values, fc = np.random.default_rng(0).integers(0, 99, (rows, width)), nt.feature_column
+    batch = {f"n{n:02}": column.astype(["f4", "i8", "f8"][n % 3]) for n, column in enumerate(values.T)}
+    columns = [*map(fc.numeric_column, batch), fc.indicator_column(fc.categorical_column_with_identity("a", 2))]
+    found = nt.layers.DenseFeatures(columns)(batch | {"a": [[1, 1]] * rows})
+    np.testing.assert_array_equal(found, np.hstack([np.tile([0, 2], (rows, 1)), values]))

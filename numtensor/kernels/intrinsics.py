@@ -118,6 +118,25 @@ def _copy_eight(typing: Any, target: Any, target_start: Any, source: Any, source
     return types.void(target, types.int64, source, types.int64), generate
 
 
+def _transpose_eight(typing: Any, target: Any, place: Any, stride: Any, source: Any, start: Any, step: Any) -> Any:
+    """Eight runs of 8 values, `step` apart from `start` on, become the columns of eight rows `stride` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector, lanes = ir.VectorType(context.get_data_type(target.dtype), 8), ir.VectorType(cgutils.int32_t, 8)
+
+        def places(first: Any, offset: Any, apart: Any) -> list[Any]:
+            return [builder.gep(first, [builder.add(offset, builder.mul(apart, WORD(n)))]) for n in range(8)]
+
+        runs = [load_unaligned(builder, at, vector) for at in places(*arguments[3:])]
+        for bit in (1, 2, 4):  # Each round exchanges one bit between the numbers of a value's run and its lane.
+            masks = [lanes([(lane & ~bit) + high + 8 * bool(lane & bit) for lane in range(8)]) for high in (0, bit)]
+            runs = [builder.shuffle_vector(runs[n & ~bit], runs[n | bit], masks[bool(n & bit)]) for n in range(8)]
+        for run, at in zip(runs, places(*arguments[:3]), strict=True):
+            builder.store(run, builder.bitcast(at, vector.as_pointer()), align=1)
+
+    return types.void(target, types.int64, types.int64, source, types.int64, types.int64), generate
+
+
 def _registers(typing: Any) -> Any:
     """Room for MOST_LANES floats, all zero. LLVM keeps it in registers if only `add_lanes` touches it in a loop."""
 
@@ -264,6 +283,7 @@ _on_cpu(same_head, lambda a, b, c, d: _same(a, b, c, d))
 _on_cpu(prefetch, lambda a, b: _fetch(a, b))
 
 copy_eight = intrinsic(_copy_eight)
+transpose_eight = intrinsic(_transpose_eight)
 registers = intrinsic(_registers)
 add_lanes = intrinsic(prefer_literal=True)(_add_lanes)
 interleave_loops = intrinsic(_interleave_loops)

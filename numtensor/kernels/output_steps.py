@@ -8,7 +8,7 @@ from numpy import float32, float64, int32, int64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, SUM
 from numtensor.kernels.compiling import Bytes, Doubles, Floats, Int64s, Step, Values, scalar
-from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, registers
+from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, registers, transpose_eight
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
 _GLIMPSE = 32
@@ -108,6 +108,19 @@ def write_standardised(
         _standardise(rows, values, valid, 0, 1, 0, terms, flag, out, stride)
     for row in range(rows if finite and flag else 0):
         out[row * stride + 1] = 0
+    return DONE
+
+
+@Step
+def interleave(rows: int, columns: Floats, capacity: int, count: int, out: Floats, stride: int) -> int:
+    """Write `count` columns, a multiple of 8, side by side. They are in neighbouring buffers."""
+    step, in_eights = 2 * capacity, rows & ~7
+    for row in range(0, in_eights, 8):
+        for column in range(0, count, 8):
+            transpose_eight(out, row * stride + column, stride, columns, column * step + row, step)
+    for row in range(in_eights, rows):
+        for column in range(count):
+            out[row * stride + column] = columns[column * step + row]
     return DONE
 
 

@@ -14,6 +14,7 @@ HEAD_WORDS = HEAD_BYTES // 8
 KEY_WORDS = HEAD_WORDS + 1
 
 _UNSETTLED = -2
+_LOW_HALF = uint64(2**32 - 1)
 _A, _B = uint64(0x9E3779B97F4A7C15), uint64(0xD6E8FEB86659FD93)
 _C, _D = uint64(0xA0761D6478BD642F), uint64(0xE7037ED1A0B428DB)
 
@@ -52,8 +53,12 @@ def find_slot(
     mixed = _mixed_head(heads, at, length)
     if length > HEAD_BYTES:
         mixed += _stirred(load64(text, length - 8))
-        for word in range(HEAD_WORDS, length >> 3):  # No term waits for another.
-            mixed += _stirred(_stirred(load64(text, 8 * word) + uint64(word) * _B))
+        for word in range(
+            HEAD_WORDS, length >> 3
+        ):  # Products of halves, which vectors have. No term waits for another.
+            bits = load64(text, 8 * word)
+            keyed = bits + uint64(word) * _B
+            mixed += bits + (keyed & _LOW_HALF) * (keyed >> uint64(32))
     slot = int64(_stirred(mixed) >> uint64(shift))
     while slots[slot] != UNKNOWN:
         if _same_key(heads, at, length, keys, slots[slot]) and _same_rest(text, length, words[slots[slot]]):

@@ -1,6 +1,7 @@
 """Encoding a batch as one dense float32 matrix."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from numtensor.tensor.storage import Array, Sparse, gpu_of, slice_rows
 from numtensor.tensor.tensor import Stored
 
 SLAB_ROWS = 1 << 15
+_SIDE_BY_SIDE = 16
 
 _ADVICE = "Use layer.sparse(batch), an embedding_column in place of wide indicators, or smaller batches."
 
@@ -62,9 +64,12 @@ def _write(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
     stride, offset = sum(column.width for column in columns), 0
     # Clearing pays even where all is overwritten: it brings the tile into the cache without reading it.
     lowering.add(kernels.output_steps.clear, writes=True, out=Operand(1, per_row=4 * stride), stride=stride)
-    for column in columns:
+    for column, *others in _in_groups(columns) if lowering.gpu is None else zip(columns):
         out = Operand(1, offset=4 * offset, per_row=4 * stride)
-        offset += column.width
+        offset += column.width + len(others)
+        if others:
+            _write_side_by_side(lowering, [column, *others], out, stride)
+            continue
         if column.counted is None:
             column.lower_values(lowering, out, stride)
             continue
@@ -72,6 +77,24 @@ def _write(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
         step = steps.write_one_hot if ids.splits == POSITIONS and ids.weights is None else steps.write_counts
         lowering.add(step, writes=True, buckets=column.width, out=out, stride=stride, **ids.operands())
     return 4 * stride
+
+
+def _in_groups(columns: Sequence[DenseColumn]) -> Iterator[Sequence[DenseColumn]]:
+    """Long runs of single numbers in multiples of 8, and each other column alone."""
+    for are_single, found in itertools.groupby(columns, lambda column: column.width == 1 and column.counted is None):
+        run = list(found)
+        grouped = len(run) & ~7 if are_single and len(run) >= _SIDE_BY_SIDE else 0
+        yield from (run[start : min(start + _SIDE_BY_SIDE, grouped)] for start in range(0, grouped, _SIDE_BY_SIDE))
+        yield from zip(run[grouped:])
+
+
+def _write_side_by_side(lowering: Lowering, columns: Sequence[DenseColumn], out: Operand, stride: int) -> None:
+    """A column that is written by itself touches a cache line for each value, and cannot be vectorised."""
+    buffers = lowering.once("side by side", lambda: [lowering.buffer() for _ in range(_SIDE_BY_SIDE)])
+    for column, buffer in zip(columns, buffers, strict=False):
+        column.lower_values(lowering, buffer, 1)
+    operands: dict[str, Any] = {"columns": buffers[0], "capacity": Operand(per_capacity=1), "count": len(columns)}
+    lowering.add(kernels.output_steps.interleave, writes=True, out=out, stride=stride, **operands)
 
 
 class _Unconverted:

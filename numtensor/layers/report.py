@@ -212,7 +212,7 @@ def report(columns: Sequence[FeatureColumn], data: Any) -> Report:
             rows, tallies = rows + count, list(map(_Tally.merged, tallies, own)) or own
     found, uses = [], collections.Counter[str]()
     for column, tally in zip(features, tallies, strict=False):
-        own = (_of_numbers if isinstance(column, NumericColumn) else _of_categories)(column, tally)
-        uses[own.name] += 1
-        found.append(own._replace(name=f"{own.name} ({uses[own.name]})") if uses[own.name] > 1 else own)
+        row = (_of_numbers if isinstance(column, NumericColumn) else _of_categories)(column, tally)
+        uses[row.name] += 1
+        found.append(row._replace(name=f"{row.name} ({uses[row.name]})") if uses[row.name] > 1 else row)
     return Report(rows, found)
