@@ -1,6 +1,5 @@
 """Gathers and reductions: by NumPy for small arrays, by threaded kernels for large ones, and by CUDA on a GPU."""
 
-import bisect
 import functools
 import math
 from typing import Any
@@ -271,37 +270,3 @@ def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:
     else:
         kernel = kernels.folding.using(kernels.folding.fold_into, rule)
         kernel(contiguous(values).reshape(-1), contiguous(rows), values[0].size, out.reshape(-1))
-
-
-def sparse_product(values: Array, pairs: Array, first: int, table: Array, rows: int) -> Array:
-    """A sparse matrix times `table`. Each pair of coordinates has the row at `first`. All must be in range."""
-    width, wide = table.shape[1], identity_of("add", table.dtype).dtype
-    out: Array = allocate((rows, width), wide, gpu=getattr(table, "gpu", None))
-    if type(out) is DeviceArray or len(values) * width < _MANY_SCATTERED or table.dtype == np.float16:
-        out[...] = 0
-        fold_into("add", out, pairs[:, first], take(table, pairs[:, 1 - first]) * values[:, None])
-        return out
-    kernel = kernels.folding.using(kernels.folding.add_products, "add", width if width < _SHORT_RUN else 0)
-    values, pairs, flat = contiguous(values), contiguous(pairs), contiguous(table).ravel()
-    nanoseconds = len(values) * (1 + width / 4)
-    # Threads can only share the work if the entries of each row are together.
-    shared = threads.worth_splitting(nanoseconds) and not first and least_step(pairs, (1, 0)) >= 0
-
-    def fill(start: int, stop: int) -> None:
-        own = slice(*[bisect.bisect_left(pairs[:, 0], row) for row in (start, stop)]) if shared else slice(None)
-        out[start:stop] = 0
-        kernel(values[own], pairs[own].ravel(), first, flat, width, out.ravel())
-
-    threads.in_parts(fill, rows, nanoseconds * shared)
-    return out
-
-
-def least_step(coordinates: Array, strides: tuple[int, ...]) -> int:
-    """The least rise in position from one row of coordinates to the next, or 1 if that is less."""
-    steps = np.array(strides, np.int64)
-    if coordinates.size < _MANY_SCATTERED:
-        return int(((coordinates[1:] - coordinates[:-1]) @ steps).min(initial=1))
-    rows, kernel = contiguous(coordinates), kernels.gathering.least_step
-    return min(
-        threads.in_parts(lambda start, stop: kernel(rows[start : stop + 1].ravel(), steps), len(rows), rows.size)
-    )

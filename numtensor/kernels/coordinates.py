@@ -1,5 +1,6 @@
-"""Between coordinates, on the last axis of an int64 array, and positions in row-major order."""
+"""Work on coordinates, which are on the last axis of an int64 array: their positions, their order, and products."""
 
+import bisect
 import math
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from numtensor import kernels
 from numtensor.kernels import bulk, threads
+from numtensor.kernels.gpu.array import DeviceArray
 from numtensor.kernels.memory import INT64, allocate, contiguous
 
-_MANY = 1 << 12
+_MANY, _MANY_PRODUCTS = 1 << 12, 1 << 9
+_NARROW = 24  # Each smaller width has a loop of its own.
 
 
 def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -50,7 +53,7 @@ def nonzero(values: Any) -> Any:
 
 def in_order(coordinates: Any, shape: tuple[int, ...]) -> bool:
     """Whether a matrix of coordinates within the shape is known to be in row-major order."""
-    return 0 < math.prod(shape) < 2**63 and bulk.least_step(coordinates, strides_of(shape)) >= 0
+    return 0 < math.prod(shape) < 2**63 and least_step(coordinates, strides_of(shape)) >= 0
 
 
 def row_major_order(coordinates: Any, shape: tuple[int, ...]) -> Any:
@@ -66,3 +69,37 @@ def row_major_order(coordinates: Any, shape: tuple[int, ...]) -> Any:
     keys |= np.arange(count)
     keys.sort()
     return np.bitwise_and(keys, (1 << bits) - 1, out=keys)
+
+
+def sparse_product(values: Any, pairs: Any, first: int, table: Any, rows: int) -> Any:
+    """A sparse matrix times `table`. Each pair of coordinates has the row at `first`. All must be in range."""
+    width, wide = table.shape[1], bulk.identity_of("add", table.dtype).dtype
+    out: Any = allocate((rows, width), wide, gpu=getattr(table, "gpu", None))
+    if type(out) is DeviceArray or len(values) * width < _MANY_PRODUCTS or table.dtype == np.float16:
+        out[...] = 0
+        bulk.fold_into("add", out, pairs[:, first], bulk.take(table, pairs[:, 1 - first]) * values[:, None])
+        return out
+    kernel = kernels.folding.using(kernels.folding.add_products, "add", width if width < _NARROW else 0)
+    values, pairs, flat = contiguous(values), contiguous(pairs), contiguous(table).ravel()
+    nanoseconds = len(values) * (1 + width / 4)
+    # Threads can only share the work if the entries of each row are together.
+    shared = threads.worth_splitting(nanoseconds) and not first and least_step(pairs, (1, 0)) >= 0
+
+    def fill(start: int, stop: int) -> None:
+        own = slice(*[bisect.bisect_left(pairs[:, 0], row) for row in (start, stop)]) if shared else slice(None)
+        out[start:stop] = 0
+        kernel(values[own], pairs[own].ravel(), first, flat, width, out.ravel())
+
+    threads.in_parts(fill, rows, nanoseconds * shared)
+    return out
+
+
+def least_step(coordinates: Any, strides: tuple[int, ...]) -> int:
+    """The least rise in position from one row of coordinates to the next, or 1 if that is less."""
+    steps = np.array(strides, np.int64)
+    if coordinates.size < _MANY:
+        return int(((coordinates[1:] - coordinates[:-1]) @ steps).min(initial=1))
+    rows, kernel = contiguous(coordinates), kernels.gathering.least_step
+    return min(
+        threads.in_parts(lambda start, stop: kernel(rows[start : stop + 1].ravel(), steps), len(rows), rows.size)
+    )

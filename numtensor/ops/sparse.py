@@ -259,7 +259,7 @@ def _infer_product(x: Any, table: Any, first: int) -> Abstract:
 def _product(x: Sparse, table: Dense, first: int) -> Array:
     rows = _infer_product(x, table, first).shape[0]
     return ops.reductions.narrowed(
-        bulk.sparse_product(to_array(x.values), x.indices, first, to_array(table), rows), x.dtype
+        coordinates.sparse_product(to_array(x.values), x.indices, first, to_array(table), rows), x.dtype
     )
 
 
