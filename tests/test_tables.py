@@ -10,6 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -344,3 +345,44 @@ def test_parquet_extension_columns_are_read_or_named(tmp_path):
     np.testing.assert_array_equal(nt.data.read_parquet(path, ["image"]).batch(2).get_single_element()["image"], images)
     with pytest.raises(nt.errors.DTypeError, match="column 'id'"):
         nt.data.read_parquet(path)
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Int32])
+def test_parquet_folders_that_polars_partitions(tmp_path, kind):
+    frame = pl.DataFrame({"k": pl.Series([1, 2]).cast(kind), "v": [3, 4]})
+    frame.write_parquet(tmp_path, partition_by="k")
+    assert columns_of(read_parquet(tmp_path)) == frame.to_dict(as_series=False)
+
+
+def test_a_parquet_folder_goes_before_a_column_of_its_name(tmp_path):
+    (folder := tmp_path / "my%20k=a").mkdir()
+    pq.write_table(pa.table({"my k": pa.array([None], pa.string())}), folder / "part.parquet")
+    assert columns_of(read_parquet(tmp_path)) == {"my k": ["a"]}
+
+
+def test_parquet_names_that_clash_are_refused(tmp_path):
+    pq.write_table(pa.table({"a.b": [1], "a": [{"b": 2, "c": 3}]}), path := tmp_path / "t.parquet")
+    with pytest.raises(errors.InvalidArgumentError, match=r"2 columns named 'a\.b'"):
+        read_parquet(path)
+    assert columns_of(read_parquet(path, ["a.c"])) == {"a.c": [3]}
+
+
+def test_a_rewritten_parquet_file_is_read_anew_or_refused(tmp_path):
+    pq.write_table(pa.table({"a": [1, 2]}), path := tmp_path / "t.parquet")
+    rows = read_parquet(path)
+    pq.write_table(pa.table({"a": [7, 7]}), path, compression="gzip")
+    assert columns_of(rows) == {"a": [7, 7]}
+    pq.write_table(pa.table({"a": [1.5, 2.5]}), path)
+    with pytest.raises(errors.InvalidArgumentError, match="read_parquet again"):
+        list(rows)
+
+
+def test_a_damaged_row_group_takes_no_earlier_rows(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"a": np.arange(3000)}), path, row_group_size=1000, write_page_checksum=True)
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(2).column(0).data_page_offset + 200)
+        file.write(b"0123456789")
+    assert columns_of(read_parquet(path).ignore_errors()) == {"a": list(range(2000))}
+    with pytest.raises(errors.DataLossError, match="from row 2,000 on"):
+        list(read_parquet(path))

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from numtensor.data.dataset import Dataset
 from numtensor.data.file_sources import FromFiles
 from numtensor.data.sources import row_kind
 from numtensor.data.table_columns import chosen_names, row_signature
-from numtensor.errors import DataLossError, InvalidArgumentError, OpError, prefixed
+from numtensor.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError, prefixed
 from numtensor.tensor.convert import exactly_in_rows
 from numtensor.tensor.dtypes import BY_NUMPY, DType, as_dtype, string
 from numtensor.tensor.from_arrow import from_arrow
@@ -34,24 +35,23 @@ def _reading(path: str, row: int = 0) -> Iterator[None]:
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OpError):
             raise
+        if isinstance(error, FileNotFoundError):
+            raise NotFoundError(f"There is no file {path!r}, from the folder {os.getcwd()!r}.") from None
         raise DataLossError(f"{path!r} is cut, damaged or not Parquet, from row {row:,} on ({error}).") from None
 
 
-def _flat(arrays: dict[str, Any]) -> dict[str, Any]:
+def _flat(arrays: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     """A struct's fields become columns named "struct.field"."""
-    flat: dict[str, Any] = {}
-    for name, array in arrays.items():
+    for name, array in arrays:
         if isinstance(array, pa.StructArray):
-            flat |= _flat({f"{name}.{field.name}": own for field, own in zip(array.type, array.flatten(), strict=True)})
+            yield from _flat(zip([f"{name}.{field.name}" for field in array.type], array.flatten(), strict=True))
         else:
-            flat[name] = array
-    return flat
+            yield name, array
 
 
-def _no_rows(schema: pa.Schema) -> dict[str, Any]:
-    return _flat(
-        dict(zip(schema.names, map(functools.cache(lambda kind: pa.nulls(0, kind)), schema.types), strict=True))
-    )
+def _no_rows(schema: pa.Schema) -> list[tuple[str, Any]]:
+    empty = functools.cache(functools.partial(pa.nulls, 0))
+    return list(_flat(zip(schema.names, map(empty, schema.types), strict=True)))
 
 
 def _column(path: str, name: str, array: Any, dtype: DType | None) -> Any:
@@ -62,28 +62,46 @@ def _column(path: str, name: str, array: Any, dtype: DType | None) -> Any:
         raise prefixed(error, f"{path!r}, column {name!r}") from None
 
 
+def _converted(path: str, name: str, array: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return array.cast(kind)
+    except pa.ArrowException as error:
+        raise InvalidArgumentError(
+            f"{path!r}, column {name!r} does not fit the {kind} of the other files: {error}. Read them one by one."
+        ) from None
+
+
+def _coded_columns(metadata: Any, schema: pa.Schema) -> list[str]:
+    """Text that the file holds as a few words and their codes is read as such, and never spelled out."""
+    texts = {field.name for field in schema if field.type in TEXT_TYPES} if metadata.num_rows >= _MANY_ROWS else ()
+    chunks = map(metadata.row_group(0).column, range(metadata.num_columns)) if texts else ()
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in texts
+        and chunk.has_dictionary_page
+        and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values
+    ]
+
+
 class _File(NamedTuple):
-    metadata: Any
+    rows: int
     schema: pa.Schema
-    keys: dict[str, Any]  # The values that its folders give.
+    keys: dict[str, Any]  # The values that its folders give. They go before its own columns.
 
-    def coded_columns(self) -> list[str]:
-        """Text that the file holds as a few words and their codes is read as such, and never spelled out."""
-        texts = {field.name for field in self.schema if field.type in TEXT_TYPES}
-        if not texts or self.metadata.num_rows < _MANY_ROWS:
-            return []
-        group = self.metadata.row_group(0)
-        return [
-            chunk.path_in_schema
-            for chunk in map(group.column, range(group.num_columns))
-            if chunk.path_in_schema in texts
-            and chunk.has_dictionary_page
-            and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values
-        ]
+    def batches(self, path: str, names: list[str]) -> Generator[pa.RecordBatch]:
+        """Each row group is read by itself, so that a damaged one takes no earlier rows with it."""
+        from pyarrow import parquet
 
-    def row_bytes(self) -> float:
-        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        return sum(group.total_byte_size for group in groups) / max(self.metadata.num_rows, 1)
+        with pa.OSFile(path) as stream:
+            metadata = (whole := parquet.ParquetFile(stream)).metadata
+            if metadata.num_rows != self.rows or whole.schema_arrow != self.schema:
+                raise InvalidArgumentError(f"{path!r} has other rows or columns than before. Call read_parquet again.")
+            coded = _coded_columns(metadata, self.schema)
+            source = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=coded, **_READ_OPTIONS)
+            for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+                size = Sizer(group.total_byte_size / max(group.num_rows, 1), len(names)).size
+                yield from source.iter_batches(size, [number], names, use_threads=group.num_rows >= _MANY_ROWS)
 
 
 class _Reader:
@@ -91,33 +109,35 @@ class _Reader:
         self._files, self._names = found, names
         wanted = {name.rsplit(".", depth)[0] for name in names for depth in range(name.count(".") + 1)}
         self._types = {name: kind for name, kind in zip(schema.names, schema.types, strict=True) if name in wanted}
-        empty = _no_rows(schema)
+        empty = dict(_no_rows(schema))
         data = [_column(next(iter(found)), name, empty[name], dtypes.get(name)) for name in names]
         self.kinds = list(map(row_kind, data))
         # Whether a decimal fits in an integer depends on its values, but every block must have one dtype.
         self._dtypes = [BY_NUMPY[own.dtype] for own in data]
 
     def __call__(self, path: str) -> Iterator[Block]:
-        from pyarrow import parquet
-
         file, row = self._files[path], 0
-        coded, present = file.coded_columns(), dict(zip(file.schema.names, file.schema.types, strict=True))
-        unlike = {name: kind for name, kind in self._types.items() if present.get(name) != kind and name not in coded}
-        with _reading(path):
-            source = parquet.ParquetFile(path, metadata=file.metadata, read_dictionary=coded, **_READ_OPTIONS)
-        with source:
-            size, is_long = Sizer(file.row_bytes(), len(self._names)).size, file.metadata.num_rows >= _MANY_ROWS
-            batches = source.iter_batches(size, columns=[n for n in self._types if n in present], use_threads=is_long)
+        stored = {
+            name: kind
+            for name, kind in zip(file.schema.names, file.schema.types, strict=True)
+            if name in self._types and name not in file.keys
+        }
+        # Any form of text will do, and a cast would spell coded words out.
+        unlike = {
+            name: kind
+            for name, kind in self._types.items()
+            if (own := stored.get(name)) != kind and not {own, kind} <= TEXT_TYPES
+        }
+        with contextlib.closing(file.batches(path, list(stored))) as batches:
             while True:
                 with _reading(path, row):
                     if (batch := next(batches, None)) is None:
                         return
-                    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    for name, kind in unlike.items():
-                        own = arrays[name] if name in present else pa.repeat(pa.scalar(file.keys.get(name)), len(batch))
-                        arrays[name] = own.cast(kind)
-                row += len(batch)
-                yield Block(self._columns(path, _flat(arrays)), len(batch))
+                arrays, row = dict(zip(batch.schema.names, batch.columns, strict=True)), row + len(batch)
+                for name, kind in unlike.items():
+                    array = arrays[name] if name in stored else pa.repeat(pa.scalar(file.keys.get(name)), len(batch))
+                    arrays[name] = _converted(path, name, array, kind)
+                yield Block(self._columns(path, dict(_flat(arrays.items()))), len(batch))
 
     def _columns(self, path: str, arrays: dict[str, Any]) -> list[Any]:
         found = [
@@ -140,7 +160,7 @@ def _partitioning(folder: str) -> Any:
     values: dict[str, list[str]] = {}
     for _, names, _ in os.walk(folder):
         for key, _, value in (name.partition("=") for name in names if "=" in name and name[0] not in "._"):
-            values.setdefault(key, []).extend([value] * (value != "__HIVE_DEFAULT_PARTITION__"))
+            values.setdefault(unquote(key), []).extend([value] * (value != "__HIVE_DEFAULT_PARTITION__"))
     whole = {key: all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in own) for key, own in values.items()}
     return dataset.partitioning(
         pa.schema({key: pa.int64() if whole[key] else pa.string() for key in whole}), flavor="hive"
@@ -148,7 +168,7 @@ def _partitioning(folder: str) -> Any:
 
 
 def _files_in(path: str) -> Iterator[tuple[str, _File, pa.Schema]]:
-    """Each with the schema of its folders."""
+    """Each with the schema of its folders' columns, apart from those whose type the file itself tells."""
     from pyarrow import parquet
 
     places: list[tuple[str, dict[str, Any]]] = [(path, {})]
@@ -157,15 +177,15 @@ def _files_in(path: str) -> Iterator[tuple[str, _File, pa.Schema]]:
         from pyarrow import dataset
 
         with _reading(path):
-            source = dataset.dataset(path, format="parquet", partitioning=(partitioning := _partitioning(path)))
+            keys = (partitioning := _partitioning(path)).schema
+            source = dataset.dataset(path, keys, "parquet", partitioning=partitioning)
         places = sorted(
             (own.path, dataset.get_partition_keys(own.partition_expression)) for own in source.get_fragments()
         )
-        keys = partitioning.schema
     for place, values in places:
         with _reading(place), parquet.ParquetFile(place) as file:
-            found = _File(file.metadata, file.schema_arrow, values)
-        yield place, found, keys
+            found = _File(file.metadata.num_rows, file.schema_arrow, values)
+        yield place, found, pa.schema([key for key in keys if key.name not in found.schema.names])
 
 
 def read_parquet(
@@ -189,9 +209,9 @@ def read_parquet(
         schema = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidArgumentError(f"The files of {paths!r} do not agree: {error}. Read them one by one.") from None
-    present = [name for name in _no_rows(schema) if not name.startswith(("__index_level_", "__null_dask"))]
+    present = [name for name, _ in _no_rows(schema) if not name.startswith(("__index_level_", "__null_dask"))]
     names, label, wanted = chosen_names(order[0], present, columns, label, dtypes)
     reader = _Reader(found, schema, names, {name: as_dtype(dtype) for name, dtype in wanted.items()})
     node = FromFiles("read_parquet", order, reader, row_signature(names, label, reader.kinds))
-    node.count = sum(found[path].metadata.num_rows for path in order)
+    node.count = sum(found[path].rows for path in order)
     return Dataset(node)

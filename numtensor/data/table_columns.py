@@ -19,6 +19,10 @@ def chosen_names(
 
     def found(name: str) -> str:
         alike = [name] * uses[name] or [own for own in present if own.lower() == str(name).lower()]
+        if uses[name] > 1:
+            raise InvalidArgumentError(
+                f"{path!r} has {uses[name]} columns named {name!r}. Rename one, or pass columns."
+            )
         if len(alike) != 1:
             raise InvalidArgumentError(
                 f"{path!r} has no column {name!r}. It has {present[:30]}{' and more' * (len(present) > 30)}."
@@ -28,7 +32,7 @@ def chosen_names(
     if not isinstance(dtypes, Mapping | None):
         raise InvalidArgumentError(f"dtypes is a dict from column names to dtypes; got {dtypes!r}.")
     last = [] if label is None else [found(label)]
-    names = present if columns is None else list(map(found, [columns] if isinstance(columns, str) else columns))
+    names = list(map(found, present if columns is None else [columns] if isinstance(columns, str) else columns))
     if not (names := [*dict.fromkeys(name for name in names if name not in last), *last]):
         raise InvalidArgumentError(f"There is no column to read from {path!r}.")
     return names, next(iter(last), None), {found(name): dtype for name, dtype in (dtypes or {}).items()}
