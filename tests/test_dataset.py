@@ -151,3 +151,8 @@ def test_a_pickled_batch_leaves_the_other_words_behind():
     saved = pickle.dumps(next(iter(pickle.loads(pickle.dumps(dataset)))))
     assert pickle.loads(saved).numpy().tolist() == [b"0", b"1"]
     assert len(saved) < 2000
+
+
+def test_the_order_of_a_seed_stays_because_saved_states_rely_on_it():
+    rows = nt.data.Dataset.range(10).shuffle(10, seed=1)
+    assert list(rows.as_numpy_iterator()) == [0, 4, 8, 1, 2, 7, 9, 6, 3, 5]

@@ -506,3 +506,8 @@ def test_a_report_tells_two_readings_of_one_input_apart():
         FRAME
     )
     assert (report["x"].histogram[0], report["x (2)"].histogram[0]) == (("1", 2), ("-8", 1))
+
+
+def test_a_report_of_only_empty_lists():
+    layer = DenseFeatures(fc.indicator_column(fc.categorical_column_with_vocabulary("x"))).adapt({"x": [["a"]]})
+    assert layer.report({"x": [[], []]})["x"].missing == 1

@@ -187,3 +187,17 @@ def test_one_value_is_searched_in_each_of_many_rows(random, side):
     edges.sort()
     expected = [row.searchsorted(value, side) for row, value in zip(edges, values, strict=True)]
     assert_array_equal(nt.searchsorted(edges, values, side), expected)
+
+
+@pytest.mark.parametrize("shape", [(12,), (60,), (30, 3)])
+def test_a_total_in_a_map_has_the_eager_bits(random, shape):
+    x = random.normal(size=(50, *shape))
+    for total in (nt.reduce_sum, lambda own: nt.reduce_mean(own, 0)):
+        assert_array_equal(list(nt.data.Dataset.from_tensor_slices(x).map(total)), list(map(total, x)))
+
+
+def test_what_has_no_single_value_is_refused():
+    with pytest.raises(errors.InvalidArgumentError, match="default_value must be a single value"):
+        nt.sparse.to_dense(nt.SparseTensor([[1]], [5.0], [3]), [5.0, 6.0])
+    with pytest.raises(errors.InvalidArgumentError, match="needs a finite value"):
+        nt.random.categorical(np.zeros((2, 0)), 1)

@@ -30,7 +30,8 @@ def batch(**changes):
 
 
 @pytest.fixture
-def layer():
+def layer(monkeypatch):
+    monkeypatch.setattr("numtensor.layers.dense_output.OPENED", ())  # Earlier tests may have opened a GPU.
     used = new_layer()
     for _ in range(3):
         used(batch())

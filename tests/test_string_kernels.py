@@ -73,3 +73,13 @@ def test_many_tokens_get_the_ids_of_few(buckets):
     texts = ["a é_b, c<e><e>\U00020000x", "", "d a"] * 40
     for x in (*forms(texts), nt.constant(pa.array(texts).dictionary_encode())):
         assert encoder.encode(x).to_list() == list(map(encoder.encode, texts))
+
+
+@pytest.mark.parametrize("count", [50, 5000, 50_000])
+@pytest.mark.parametrize("widened", [False, True])
+def test_a_slice_of_text_with_short_offsets(count, widened):
+    words = [f"Row {n}" for n in range(count)]
+    x = nt.constant(pa.array(words)[3:].cast(pa.large_string() if widened else pa.string()))
+    assert found(nt.strings.lower(x)) == each(str.lower, words[3:])
+    assert found(nt.strings.regex_replace(x, " ", "")) == each(lambda word: word.replace(" ", ""), words[3:])
+    assert found(nt.strings.split(x, " ")[:, :1].values) == ["Row"] * (count - 3)

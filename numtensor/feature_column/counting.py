@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from numtensor import kernels
 from numtensor.errors import DTypeError
+from numtensor.feature_column import summaries
 from numtensor.feature_column.features import SPARSE, Feature
 from numtensor.feature_column.lowering import not_whole
 from numtensor.feature_column.summaries import Counts
@@ -24,7 +25,7 @@ def count_values(feature: Feature, capacity: int | None = None) -> Counts:
         codes, values, are_distinct = contiguous(data.codes), data.words.binary, False
     else:
         codes, values = numbered(to_arrow(_whole_numbers(feature) if data.dtype.kind == "f" else data))
-        are_distinct = capacity is None or len(values) <= capacity
+        are_distinct = len(values) <= (capacity or summaries.MOST_DISTINCT)
     kernels.statistics.count_codes(codes, counts := np.zeros(len(values) + 1, np.int64))
     kind, counts = values.type, counts[1:]
     wide = kind if kind == pa.uint64() else pa.int64() if pa.types.is_primitive(kind) else BINARY

@@ -100,7 +100,7 @@ def search(edges: Array, values: Array, side: Any) -> Array:
 
 def all_within(values: Array, low: int, beyond: int) -> bool:
     """Of a vector that is not empty. On a short one, `argmin` takes a fifth of the time of `min`."""
-    if len(values) < _MANY_IN_ROWS:
+    if len(values) < _LONG_RUN:
         return low <= int(values[values.argmin()]) and int(values[values.argmax()]) < beyond
     return low <= int(values.min()) and int(values.max()) < beyond
 
@@ -177,8 +177,13 @@ def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array, dtype
 
 
 def _least_for_kernel(rule: str, dtype: np.dtype[Any], axes: tuple[int, ...]) -> int:
-    """A row's float total must not depend on the size of its batch, and NumPy would add in another order."""
-    return LARGE if not axes[0] else 1 if dtype.kind == "f" and rule in ("add", "multiply") else _MANY_IN_ROWS
+    """A row's float total must not depend on the size of its batch, and NumPy would add in another order.
+
+    In a map, the first axis of an element is such a row. Other floats than float64 are totalled with digits to spare.
+    """
+    if rule in ("add", "multiply") and (dtype.char == "d" or (axes[0] and dtype.kind == "f")):
+        return 1
+    return _MANY_IN_ROWS if axes[0] else LARGE
 
 
 def _fold_short(rule: str, values: Array, identity: Array, dtype: np.dtype[Any]) -> Array:

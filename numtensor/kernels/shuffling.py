@@ -4,7 +4,6 @@ from typing import Any
 
 from numpy import int64, uint64
 
-from numtensor.kernels.byte_vectors import wide_product
 from numtensor.kernels.compiling import Inputs, Int64s, Kernel, scalar
 from numtensor.kernels.intrinsics import prefetch
 from numtensor.kernels.sampling import random_bits
@@ -14,7 +13,7 @@ _LOOKAHEAD = 48
 
 @scalar
 def _below(key: Any, counter: int, limit: int) -> Any:
-    return int64(wide_product(random_bits(key, counter), uint64(limit))[0])
+    return int64(random_bits(key, counter) % uint64(limit))
 
 
 @scalar

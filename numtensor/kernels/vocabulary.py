@@ -53,9 +53,8 @@ def find_slot(
     mixed = _mixed_head(heads, at, length)
     if length > HEAD_BYTES:
         mixed += _stirred(load64(text, length - 8))
-        for word in range(
-            HEAD_WORDS, length >> 3
-        ):  # Products of halves, which vectors have. No term waits for another.
+        # Vectors can multiply halves of words, and no term waits for another.
+        for word in range(HEAD_WORDS, length >> 3):
             bits = load64(text, 8 * word)
             keyed = bits + uint64(word) * _B
             mixed += bits + (keyed & _LOW_HALF) * (keyed >> uint64(32))

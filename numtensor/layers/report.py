@@ -1,8 +1,8 @@
 """How a layer's columns meet a table: what is missing, unknown or colliding, and how values are spread."""
 
-import collections
 import dataclasses
 import html
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -77,7 +77,7 @@ def _tally(column: Any, batch: Any) -> _Tally:
     counts = count_values(feature, 4 * KEPT_COUNTS)
     present = sum(int(part["counts"].to_numpy().sum()) for part in counts.parts)
     empty = 0 if feature.splits is None else np.count_nonzero(np.diff(feature.splits) == 0)
-    total = int(np.prod(feature.values.shape)) + empty
+    total = int(np.prod(feature.values.shape)) + (empty if feature.values.shape[1:] != (0,) else feature.rows)
     return _Tally(total - present, total, counts)
 
 
@@ -210,9 +210,12 @@ def report(columns: Sequence[FeatureColumn], data: Any) -> Report:
         if count := batches.rows_in(batch):
             own = [_tally(column, batch) for column in features]
             rows, tallies = rows + count, list(map(_Tally.merged, tallies, own)) or own
-    found, uses = [], collections.Counter[str]()
+    found: dict[str, FeatureReport] = {}
+    taken = {column.name for column in features}
     for column, tally in zip(features, tallies, strict=False):
         row = (_of_numbers if isinstance(column, NumericColumn) else _of_categories)(column, tally)
-        uses[row.name] += 1
-        found.append(row._replace(name=f"{row.name} ({uses[row.name]})") if uses[row.name] > 1 else row)
-    return Report(rows, found)
+        if row.name in found:
+            names = map("{} ({})".format, itertools.repeat(row.name), itertools.count(2))
+            row = row._replace(name=next(name for name in names if name not in found and name not in taken))
+        found[row.name] = row
+    return Report(rows, list(found.values()))

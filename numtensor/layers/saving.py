@@ -103,7 +103,7 @@ def _traced(column: Any, role: str, function: Any) -> SavedFunction:
     except UntraceableError as error:
         raise InvalidArgumentError(
             f"The {role} of column {column.name!r} cannot be saved, because it {error}. Write it with numtensor's "
-            "ops alone, such as nt.math.log in place of np.log."
+            "ops for numbers and text alone, such as nt.math.log in place of np.log, or compute it beforehand."
         ) from None
 
 

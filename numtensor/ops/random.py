@@ -203,7 +203,7 @@ def categorical(logits: Any, num_samples: Any, dtype: Any = None, seed: Any = No
     """For each row of a matrix of log-probabilities, which need not be normalised, `num_samples` class numbers."""
     scores = ops.cast(ops.ensure_shape(logits, [None, None]), dtypes.float64)
     ends = ops.cumsum(_odds(scores), 1)
-    if ops.reduce_any(ops.is_nan(ends[:, :1])):
+    if scores.shape[1] == 0 or ops.reduce_any(ops.is_nan(ends[:, :1])):
         raise InvalidArgumentError("Each row of logits needs a finite value.")
     picks = uniform(
         [ops.shapes.sizes(scores)[0], size_argument("num_samples", num_samples)], dtype=dtypes.float64, seed=seed

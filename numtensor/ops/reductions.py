@@ -58,7 +58,7 @@ __all__ = [
 ]
 
 _ALL = slice(None)
-_MANY_IN_ROWS = 1 << 9
+_MANY_RAGGED = 1 << 9
 
 # The scalar rule of each reduction, and the kinds of dtype that it takes.
 _HOW = {
@@ -265,7 +265,7 @@ _SEGMENTS = Op("segments", _segments, _infer_segments, _batch_segments, _segment
 
 def _fold_rows(x: Any, how: str) -> Array:
     values, dtype = to_array(x.values), _result_dtype(x, how)
-    if type(values) is not np.ndarray or values.ndim > 1 or values.size < _MANY_IN_ROWS or values.dtype == np.float16:
+    if type(values) is not np.ndarray or values.ndim > 1 or values.size < _MANY_RAGGED or values.dtype == np.float16:
         return _segments(values, on_device(row_ids(x.splits), gpu_of(x)), how, x.shape[0])
     out = bulk.fold_runs(_HOW[how][0], values, x.splits, bulk.identity_of(_HOW[how][0], dtype))
     return narrowed(out / x.lengths if how == "mean" else out, dtype)

@@ -125,6 +125,8 @@ def _positions(x: SparseTensor) -> Tensor:
 
 
 def _to_dense(x: Sparse, filler: Dense, validate: bool) -> Dense:
+    if math.prod(filler.shape) != 1:
+        raise InvalidArgumentError(f"default_value must be a single value; got shape {filler.shape}.")
     size = math.prod(x.shape)
 
     def spread(pair: list[Array]) -> Array:

@@ -68,8 +68,10 @@ def _case_table(case: str) -> Array:
 
 
 def _case(text: pa.Array, case: str, unicode: bool) -> pa.Array:
-    if not unicode or (flat := bytes_of(text))[0].max(initial=0) < 128:
-        return arrow(f"ascii_{case}", text)
+    flat, valid = bytes_of(text), valid_of(text) if text.null_count else None
+    if not unicode or flat[0].max(initial=0) < 128:
+        # Arrow gets other rows' text from an array whose offsets do not start at 0, as after the cast of a slice.
+        return arrow(f"ascii_{case}", text_from(*flat, valid).view(TEXT))
 
     def by_python(words: pa.Array) -> pa.Array:
         return pa.array([word and getattr(word, case)() for word in words.to_pylist()], TEXT)
@@ -79,7 +81,7 @@ def _case(text: pa.Array, case: str, unicode: bool) -> pa.Array:
     text.validate(full=True)
     changed, unusual = allocate(flat[0].shape, flat[0].dtype), np.empty(len(text), bool)
     kernels.text.change_pairs(*flat, _case_table(case), changed, unusual)
-    result = text_from(changed, flat[1], valid_of(text)).view(TEXT)
+    result = text_from(changed, flat[1], valid).view(TEXT)
     return arrow("replace_with_mask", result, unusual, by_python(text.filter(unusual))) if unusual.any() else result
 
 

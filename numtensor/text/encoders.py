@@ -92,6 +92,12 @@ class TokenTextEncoder:
         )
         stripped = (token.strip() or token if strip_vocab else token for token in listed)
         self.tokens = [token.lower() if lowercase else token for token in stripped]
+        try:
+            "".join(self.tokens).encode()
+        except UnicodeEncodeError as error:
+            raise InvalidArgumentError(
+                f"A token has {error.object[error.start]!r}, which is no character. Remove it."
+            ) from None
         self._ids = {token: place for place, token in enumerate(self.tokens, 1)}
         if len(self._ids) < len(self.tokens):
             repeated = collections.Counter(self.tokens).most_common(1)[0][0]

@@ -19,7 +19,7 @@ from numtensor.tensor.storage import Array, Ragged
 from numtensor.tensor.strings import bytes_of
 from numtensor.tensor.tensor import Stored
 
-_IN_WORDS = np.array([bool(re.match(rb"\w", bytes([byte]))) for byte in range(256)])
+_IN_WORDS = np.array([bool(re.match(rb"\w", bytes([byte]))) for byte in range(128)])
 _OTHER, _WORD, _RESERVED = range(3)
 
 

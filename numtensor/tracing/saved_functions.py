@@ -21,9 +21,9 @@ from numtensor.tracing.tracer import UntraceableError, trace
 # Beside the elementwise ones. Each checks its inputs against each other before a kernel sees them.
 SAVED_OPS = frozenset(
     """accumulate argsort as_string boolean_mask broadcast_to case concat ensure_shape fold_rows gather in_rows index
-    is_missing join join_last join_rows matmul one_hot pad partition position_of_extreme ragged_values range reduce
-    regex_match regex_replace repeat reshape row_lengths row_splits searchsorted segments size_of_axis sort split stack
-    stop_gradient string_length strip substr to_hash_bucket_fast to_number top transpose""".split()  # noqa: SIM905
+    is_missing join join_last join_rows longest_row matmul one_hot pad partition position_of_extreme ragged_values
+    range reduce regex_match regex_replace repeat reshape row_lengths row_splits searchsorted segments size_of_axis sort
+    split stack stop_gradient string_length strip substr to_hash_bucket_fast to_number top transpose""".split()  # noqa: SIM905
 )
 _NEVER_NEGATIVE = ("axis", "batch_dims", "buckets")
 
