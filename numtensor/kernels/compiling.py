@@ -112,7 +112,8 @@ class Kernel:
         return self._compiled[dtypes]
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(*[arguments[at].dtype for at in self._generic])(*arguments)
+        dtypes = tuple([arguments[at].dtype for at in self._generic])
+        return (self._compiled.get(dtypes) or self.compiled(*dtypes))(*arguments)
 
 
 class KernelWithGil(Kernel):

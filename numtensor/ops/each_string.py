@@ -16,7 +16,7 @@ from numtensor.tensor.from_arrow import from_arrow, from_codes
 from numtensor.tensor.numbering import numbered
 from numtensor.tensor.op import Devices, Op, apply
 from numtensor.tensor.ragged import RaggedTensor
-from numtensor.tensor.storage import Array, Dense, Masked, Ragged, concatenated, gpu_of, reshaped, take_runs
+from numtensor.tensor.storage import Dense, Masked, Ragged, concatenated, gpu_of, reshaped, take_runs
 from numtensor.tensor.strings import TEXT, Strings, Words
 from numtensor.tensor.symbol import Abstract
 
@@ -47,17 +47,14 @@ def by_arrow(compute: Callable[..., Any]) -> Callable[..., Any]:
 
 def value_for_each(words: Words, dtype: np.dtype[Any], kernel: Callable[..., None], *arguments: Any) -> Dense:
     """What `kernel(bytes, offsets, *arguments, out)` finds."""
-    (data, offsets), out = words.buffers, allocate((words.count,), dtype)
+    data, offsets = words.buffers
     if words.count <= _FEW_STRINGS:
-        kernel(data, offsets, *arguments, out)
+        kernel(data, offsets, *arguments, out := np.empty(words.count, dtype))
     else:
+        out = allocate((words.count,), dtype)
         nanoseconds = 2 * words.count + len(data) / 16
         threads.in_parts(lambda a, b: kernel(data, offsets[a : b + 1], *arguments, out[a:b]), words.count, nanoseconds)
-    return with_gaps_of(words, out)
-
-
-def with_gaps_of(words: Words, values: Array) -> Dense:
-    return values if words.valid is None else Masked(values, words.valid)
+    return out if words.valid is None else Masked(out, words.valid)
 
 
 def by_word(compute: Callable[[Words], Any], x: Strings, is_slow: bool = False) -> Any:

@@ -153,7 +153,7 @@ def binary(op: Elementwise, meaning: str) -> Callable[..., Any]:
 
     def function(x: Any, y: Any, name: str | None = None) -> Any:
         kind = type(y)
-        if type(x) is not Tensor or not (kind is Tensor or kind is int or kind is float):
+        if type(x) is not Tensor or not (kind is Tensor or kind is int or kind is float or kind is str):
             return op(*of_one_dtype((x, y), borrowed))
         a = x._data
         # On a few values, going through `apply` would take longer than NumPy does.

@@ -13,6 +13,7 @@ from numtensor.tensor.placement import common_device, gathered_on
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current, recorders
 from numtensor.tensor.storage import gpu_of
+from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract, Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -82,7 +83,7 @@ def apply(op: Op, *inputs: Stored, **attributes: Any) -> Any:
     storage = [tensor._data for tensor in inputs]
     if not recorders:
         data = run(op, op.evaluate, storage, attributes)
-        return Tensor(data) if type(data) is np.ndarray else wrap(data)
+        return Tensor(data) if type(data) is np.ndarray or type(data) is Strings else wrap(data)
     tracer = current.tracer
     result = wrap(
         run(op, op.evaluate, storage, attributes) if tracer is None else tracer.record(op, storage, attributes)
