@@ -30,8 +30,7 @@ def batch(**changes):
 
 
 @pytest.fixture
-def layer(monkeypatch):
-    monkeypatch.setattr("numtensor.layers.dense_output.OPENED", ())  # Earlier tests may have opened a GPU.
+def layer():
     used = new_layer()
     for _ in range(3):
         used(batch())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.data.blocks import Block
+from numtensor.data.blocks import WIDEST_BLOCK, Block
 from numtensor.data.indexed import Indexed, Source
 from numtensor.data.node import Node, Request
 from numtensor.data.sources import Numbers, kept
@@ -19,7 +19,7 @@ class _ResidentTable:
 
     def __init__(self, source: Source, gpu: Any) -> None:
         self.source, self._gpu, self.rows, self.row_bytes = source, gpu, source.rows, source.row_bytes
-        self.width = source.width
+        self.width = WIDEST_BLOCK  # A column's gather is a launch, which takes far longer than its memory does.
         self._block: Block | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,6 +32,7 @@ class _ResidentTable:
         if (np.diff(rows) == 1).all():
             return self._block[int(rows[0]) : int(rows[-1]) + 1]
         there, own = on_device(rows, self._gpu), self._block.columns
+        there.in_range = True
         return Block([columns.taken(c, there if isinstance(c, columns.DENSE) else rows) for c in own], len(rows))
 
 

@@ -95,13 +95,17 @@ class Feature:
             )
         self.rows = shape[0]
         row = shape[1:]
-        # The two commonest cases come first: small batches spend most of their time here.
+        # The commonest cases come first: small batches spend most of their time here.
         if type(data) is np.ndarray:
             if (dtype := data.dtype).char != "e" and data.flags.c_contiguous:
                 self.values, self.layout, self.words = data, ("numbers", dtype, False, row), (-id(data), 0)
                 return
         elif type(data) is Strings and type(codes := data.codes) is np.ndarray and codes.flags.c_contiguous:
             self.values, self.layout, self.words = data, ("codes", codes.dtype, False, row), (-id(codes),)
+            return
+        elif getattr(there := getattr(data, "codes", data), "packed", False) and there.dtype.char != "e":  # On a GPU.
+            form, self.words = ("numbers", (there.address, 0)) if there is data else ("codes", (there.address,))
+            self.values, self.layout = data, (form, there.dtype, False, row)
             return
         if isinstance(data, _WITH_SPLITS):
             data, row = self._take_rows_apart(data)

@@ -167,7 +167,7 @@ def fold(rule: str, values: Array, axes: tuple[int, ...], identity: Array, dtype
     shape = math.prod(before), math.prod(values.shape[first : axes[-1] + 1]), math.prod(after)
     values, is_last = contiguous(values).reshape(shape), first == axes[0]
     if type(values) is DeviceArray:
-        folded = backend.folding.fold_middle(rule, values, identity)
+        folded = backend.folding.fold_middle(rule, values, identity, (is_last and dtype) or identity.dtype)
     elif shape[2] == 1 and shape[1] < _SHORT_RUN:
         folded = _fold_short(rule, values, identity, (is_last and dtype) or identity.dtype)
     else:
@@ -269,7 +269,7 @@ def fold_runs(rule: str, values: Array, splits: Array, identity: Array) -> Array
 def fold_into(rule: str, out: Array, rows: Array, values: Array) -> None:
     """Fold `values[i]` into `out[rows[i]]`, skipping negative rows. `out` is contiguous and long enough."""
     if type(out) is DeviceArray:
-        backend.folding.fold_into(rule, out, rows, values)
+        backend.segments.fold_into(rule, out, rows, values)
     elif values.size < _MANY_SCATTERED or np.float16 in (values.dtype, out.dtype):
         UFUNCS[rule].at(out, rows[kept := rows >= 0].astype(np.intp, copy=False), values[kept])
     else:

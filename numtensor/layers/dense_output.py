@@ -36,7 +36,7 @@ def encode_dense(encoder: Encoder, batch: Any) -> Array:
         if sliceable and on_cpu and any(isinstance(value, _Unconverted) for value in values):
             return _encode_in_slabs(encoder, values, width)
         features = encoder.read([value.array if isinstance(value, _Unconverted) else value for value in values])
-    elif (shortcut := encoder.shortcut) and not OPENED and (alike := shortcut.features(values)) is not None:
+    elif (shortcut := encoder.shortcut) and (alike := shortcut.features(values)) is not None:
         out = allocate((alike.rows, width), FLOAT32, "The output", _ADVICE)
         alike.bound[1] = -id(out)
         shortcut.program.run(alike.bound, alike.rows, alike)
@@ -44,7 +44,7 @@ def encode_dense(encoder: Encoder, batch: Any) -> Array:
         return out
     else:
         features = encoder.read(values)
-        if not OPENED:
+        if not OPENED or not gpu_of(features[0].values):
             encoder.expect_more_like(_write, values, features)
     gpu = encoder.place(batch, features) if OPENED else None
     out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE, gpu)

@@ -77,7 +77,7 @@ class Encoder:
     def place(self, batch: Any, features: list[Feature]) -> Any:
         """Choose the device, and bring there the features that came from no tensor. Call it if any GPU is open."""
         there = {gpu_of(feature.values) for feature in features}
-        if self.plain and len(there) == 1 and None not in there and current.scope is None:
+        if self.plain and len(there) == 1 and current.scope is None:
             return there.pop()
         tensors = [value._data for key in self.batch_keys if isinstance(value := fetch(batch, key), Stored)]
         gpu = common_device("The layer", [*tensors, *(own.values for own in features if gpu_of(own.values))])

@@ -13,9 +13,11 @@ from numtensor import kernels
 from numtensor.feature_column.features import Feature
 from numtensor.feature_column.lowering import OUTPUT_WORDS, DictionaryIds
 from numtensor.kernels.codes import ANY_TABLE
+from numtensor.kernels.gpu.array import OPENED
 from numtensor.kernels.memory import INT64
 from numtensor.kernels.program import Program
-from numtensor.tensor.storage import Array
+from numtensor.tensor.recording import current
+from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.tensor import Tensor
 
@@ -76,10 +78,12 @@ class Shortcut:
 
     def features(self, values: list[Any]) -> Features | None:
         """None if the batch is empty or unlike the last. Their `bound` lacks only the outputs."""
+        if OPENED and current.scope is not None:
+            return None
         features, (last_dictionaries, last_bound, _) = Features(), self._last[0]
         features.names, features.given, bound = self._keys, values, last_bound.copy()
         for index, place in self._others:
-            if (feature := features[index]).layout != self._layouts[index]:
+            if (feature := features[index]).layout != self._layouts[index] or (OPENED and gpu_of(feature.values)):
                 return None
             bound[place] = feature.words
         items = features.held = values + [get(features) for get in self._changing]

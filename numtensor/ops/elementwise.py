@@ -83,10 +83,11 @@ class Elementwise(Op):
             return np.asarray(self.numpy(*inputs, **attributes))
         dtypes = [data.dtype for data in inputs]
         dtype = self.result_dtype(dtypes, **attributes)
-        if not all(type(data) in ARRAYS for data in inputs):
+        kinds = set(map(type, inputs))
+        if not kinds.issubset(ARRAYS):
             return self._with_gaps_or_text(inputs, attributes)
         links = (Link(self.name, tuple(range(len(inputs))), dtype),)
-        if DeviceArray in map(type, inputs):
+        if DeviceArray in kinds:
             result: Any = backend.elementwise.run_chain(links, inputs)
             if result is None:
                 self.numpy(*map(on_host, inputs), **attributes)  # It raises, in the CPU's words.

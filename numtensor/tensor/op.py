@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numtensor.errors import InvalidArgumentError, OpError
-from numtensor.kernels.gpu.array import OPENED, refuse_on_gpu
+from numtensor.kernels.gpu.array import OPENED, DeviceArray, refuse_on_gpu
 from numtensor.tensor.placement import common_device, gathered_on
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current, recorders
@@ -93,6 +93,21 @@ def apply(op: Op, *inputs: Stored, **attributes: Any) -> Any:
     return result
 
 
+def _are_placed(op: Op, storage: Sequence[Any]) -> bool:
+    """A quick yes for plain arrays that are on one device, outside any block."""
+    if current.scope is not None:
+        return False
+    gpu, any_on_host = None, False
+    for data in storage:
+        if type(data) is DeviceArray and (gpu is None or gpu is data.gpu):
+            gpu = data.gpu
+        elif type(data) is not np.ndarray:
+            return False
+        elif data.ndim or not op.per_value:
+            any_on_host = True
+    return gpu is None or (not any_on_host and op.devices is Devices.ONE)
+
+
 def _placed(op: Op, storage: Sequence[Any]) -> Sequence[Any]:
     gpu = common_device(op.name, storage)
     if gpu is None or op.devices is Devices.ONE:
@@ -107,7 +122,7 @@ def run(op: Op, function: Callable[..., Any], storage: Sequence[Any], attributes
     if op.effect:  # These may call the user's code, whose errors and context are its own.
         return function(*storage, **attributes)
     try:
-        if OPENED and op.devices is not Devices.ANY:
+        if OPENED and op.devices is not Devices.ANY and not _are_placed(op, storage):
             storage = _placed(op, storage)
         return QUIET.copy().run(function, *storage, **attributes)
     except Exception as error:

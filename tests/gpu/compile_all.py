@@ -63,7 +63,7 @@ def use_ops():
         (nt.reduce_any if dtype == "bool" else nt.reduce_max)(x)
     for dtype in ["int64", "uint64", "float32", "float64"]:
         x = nt.constant(np.zeros((4, 4), dtype)).gpu()
-        nt.reduce_sum(x), nt.reduce_prod(x), x @ x, nt.range(x[0, 0], 3, dtype=dtype)
+        nt.reduce_sum(x), nt.reduce_prod(x), x @ x, nt.cumsum(x), nt.argmax(x), nt.range(x[0, 0], 3, dtype=dtype)
         nt.ops.reductions.segments("sum", x, ids, 2), nt.ops.reductions.segments("max", x, ids, 2)
     bulk.fold_into("add", nt.zeros([4]).gpu()._data.copy(), ids._data, np.zeros(4))
     for dtype in ["int8", "int64"]:
@@ -94,7 +94,8 @@ def use_layers():
     numbers = [fc.numeric_column(key) for key in list(batch)[-4:]]
     columns += [fc.categorical_column_with_hash_bucket(number.key, 3) for number in numbers]
     columns += [fc.bucketized_column(number, [0]) for number in numbers]
-    layer = nt.layers.DenseFeatures([*numbers, *(fc.embedding_column(column, 2) for column in columns)])
+    embedded = [fc.embedding_column(column, 2) for column in columns]
+    layer = nt.layers.DenseFeatures([*numbers, *embedded, fc.indicator_column(lists)])
     learned = fc.indicator_column(fc.categorical_column_with_vocabulary("text"))
     fitted = nt.layers.DenseFeatures([learned, *map(fc.normalized_column, numbers)])
     fitted.adapt(batch).adapt(batch | {"text": ["c", "d"]}, update=True)

@@ -1,5 +1,6 @@
 """What only hardware shows: many blocks of threads at once, more than 2**31 values, and several host threads."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -45,6 +46,27 @@ OPS = {
 def test_ops_give_the_cpus_values(op, dtype):
     x = nt.constant(np.random.default_rng(0).integers(-3, 4, (ROWS, 13)).astype(dtype))  # Sums of these are exact.
     np.testing.assert_array_equal(op(x.gpu()), op(x), strict=True)
+
+
+@pytest.mark.parametrize("count", [1, 5, 33, 129, 2305, 40_001])
+def test_folds_along_a_middle_axis(count):
+    """The sizes lie on both sides of a warp, a block and a part."""
+    for outer, inner in itertools.product([1, 3, 70], [1, 2, 20, 33, 300]):
+        if outer * count * inner < 2e7:
+            x = np.random.default_rng(count).integers(-99, 99, (outer, count, inner)).astype(np.float64)
+            there = nt.constant(x).gpu()
+            for op, want in [
+                (nt.reduce_sum, x.sum),
+                (nt.reduce_max, x.max),
+                (nt.argmin, x.argmin),
+                (nt.cumsum, x.cumsum),
+            ]:
+                np.testing.assert_array_equal(op(there, 1), want(1), strict=True, err_msg=f"{want} of {x.shape}")
+
+
+def test_large_copies_arrive_whole():
+    x = np.random.default_rng(2).integers(0, 256, 50_000_003, np.uint8)
+    np.testing.assert_array_equal(nt.constant(x).gpu()[::-1], x[::-1])
 
 
 def test_more_values_than_32_bits_can_count():

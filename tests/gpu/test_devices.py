@@ -154,6 +154,7 @@ def test_training_on_the_gpu():
 def test_memory_is_reused_and_work_goes_on_after_running_out():
     x = nt.range(300).gpu()
     x + 1
+    gc.collect()  # Compiling a kernel leaves cycles that hold its first arguments.
     with mock.patch.object(Gpu, "_allocate", side_effect=AssertionError):
         for _ in range(3):
             x + 1

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="CUDA's compile
 PARTS = 2
 # Device strings are dictionaries in the layout with offsets; `cells` writes the output; sparse output is the CPU's.
 NEVER_LAUNCHED = set(
-    """read_fixed_text read_text_views clear write_one_hot write_counts write_embeddings combine_embeddings
+    """read_fixed_text read_text_views clear write_one_hot write_embeddings combine_embeddings
     interleave append_values""".split()
 )
 

@@ -4,7 +4,18 @@ from typing import TYPE_CHECKING
 
 from numtensor.kernels import lazy_modules
 
-__all__ = ["elementwise", "exchange", "folding", "moving", "numpy_api", "products", "program", "runtime", "sequences"]
+__all__ = [
+    "elementwise",
+    "exchange",
+    "folding",
+    "moving",
+    "numpy_api",
+    "products",
+    "program",
+    "runtime",
+    "segments",
+    "sequences",
+]
 
 if TYPE_CHECKING:
     from numtensor.kernels.gpu import (
@@ -16,6 +27,7 @@ if TYPE_CHECKING:
         products,
         program,
         runtime,
+        segments,
         sequences,
     )
 else:

@@ -48,25 +48,27 @@ class _Flags(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def _strides(shape: tuple[int, ...], itemsize: int, given: tuple[int, ...] | None) -> tuple[tuple[int, ...], bool]:
-    """The given strides or else those without gaps, and whether the values lie in C order without gaps."""
-    packed = tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
-    if given is None:
-        return packed, True
-    return given, 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, given, packed, strict=True))
+def measured(shape: tuple[int, ...], itemsize: int, given: tuple[int, ...] | None) -> tuple[Any, bool, int, int]:
+    """The given strides or else those without gaps, whether the values lie in C order without gaps, rank and size."""
+    gapless = tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+    strides = gapless if given is None else given
+    packed = 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, gapless, strict=True))
+    return strides, packed, len(shape), math.prod(shape)
 
 
 class DeviceArray(NDArrayOperatorsMixin):
     """As in NumPy, strides are in bytes, and a view keeps its `base` alive."""
 
+    base: "DeviceArray | None" = None
+    writeable = True
+    in_range = False  # Set on row numbers that need no check, for which a gather would have to wait.
+
     def __init__(
         self, memory: "Memory", address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None
     ) -> None:
-        self.memory, self.gpu, self.address, self.shape, self.dtype = memory, memory.gpu, address, shape, dtype
-        self.strides, self.packed = _strides(shape, dtype.itemsize, strides)
-        self.ndim, self.size, self.itemsize = len(shape), math.prod(shape), dtype.itemsize
-        self.base: DeviceArray | None = None
-        self.writeable = True
+        self.memory, self.gpu, self.address = memory, memory.gpu, address
+        self.shape, self.dtype, self.itemsize = shape, dtype, dtype.itemsize
+        self.strides, self.packed, self.ndim, self.size = measured(shape, dtype.itemsize, strides)
 
     @property
     def nbytes(self) -> int:

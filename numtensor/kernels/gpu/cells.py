@@ -1,6 +1,6 @@
-"""The kernel that writes a layer's whole output. Neighbouring threads write neighbouring cells of a row.
+"""The kernels that write a layer's output. Neighbouring threads write neighbouring cells.
 
-Each feature column is described by OPERANDS, each as an address and what a row adds to it.
+`words` holds each operand as a pair: its value for row 0, and what a row adds to it.
 """
 
 from typing import Any
@@ -9,86 +9,59 @@ from numpy import float32, int64, uint64
 
 from numtensor.kernels.compiling import scalar
 from numtensor.kernels.gpu.launching import GpuKernel
-from numtensor.kernels.gpu.moving import divided
-from numtensor.kernels.gpu.portable import pointer_at
+from numtensor.kernels.gpu.portable import divided, pointer_at
 from numtensor.kernels.gpu.target import cuda
-from numtensor.kernels.output_steps import weight_at
 
 FINE = 2**63 - 1  # The first of a call's words, until a step fails.
-NUMBERS, ONE_HOT, COUNTS, EMBEDDING, COMBINED = range(5)
-OPERANDS = ("kind", "first", "splits", "ids", "weights", "weighted", "table", "buckets", "dimension", "divisors")
-ROWS_AT_ONCE = 4  # Their ids come in one read, and their embeddings are asked for together.
+COPY_OPERANDS = ("first", "ids", "source", "step", "buckets")
+COMBINE_OPERANDS = ("splits", "starts", "factors", "divisors", "table", "out")
+ROWS_AT_ONCE = 8  # Their loads are under way together.
+ROWS_APART = 8  # Whatever the width, so many rows are whole sectors of memory, which are written without being read.
 
 
 @scalar
-def _integers(operand: Any, row: int) -> Any:
-    return pointer_at(operand[0] + operand[1] * row, int64(0))
-
-
-@scalar
-def _floats(operand: Any, row: int) -> Any:
-    return pointer_at(operand[0] + operand[1] * row, float32(0))
-
-
-@scalar
-def _embedded(ids: Any, row: int, table: Any, buckets: int, dimension: int, k: int) -> Any:
-    own = _integers(ids, row)[0]
-    known = uint64(own) < uint64(buckets)
-    value = table[own * known * dimension + k]
-    return value if known else float32(0)
-
-
-@scalar
-def _counted(ids: Any, weights: Any, weighted: int, count: int, k: int) -> Any:
-    total = float32(0)
-    for i in range(count):
-        if ids[i] == k:
-            total += weight_at(weights, weighted, i)
-    return total
-
-
-@scalar
-def _combined(starts: Any, factors: Any, count: int, table: Any, k: int, divisor: Any) -> Any:
-    total = float32(0)
-    for i in range(count):
-        if starts[i] >= 0:
-            total += factors[i] * table[starts[i] + k]
-    return total / divisor if divisor else float32(0)
+def _copied(id_address: int, source: int, step: int, buckets: int, zero: int) -> Any:
+    own = pointer_at(id_address, int64(0))[0]
+    return pointer_at(source + own * step if uint64(own) < uint64(buckets) else zero, float32(0))[0]
 
 
 @GpuKernel
-def write_cells(words: Any, owners: Any, width: int, lanes: int, start: int, stop: int, address: int) -> None:
-    """`owners` tells where in `words` the operands for each output column are."""
-    out = pointer_at(address, float32(0))
+def copy_cells(words: Any, owners: Any, zero: int, width: int, lanes: int, start: int, stop: int, out: int) -> None:
+    """A feature column's cells are copied from `source + id * step`, or are 0 if the id is not below `buckets`.
+
+    `owners` tells where in `words` the operands for each output column are. `zero` is the address of a 0.
+    """
+    values, cells = cuda.local.array(ROWS_AT_ONCE, float32), pointer_at(out, float32(0))
     for task in range(cuda.grid(1), lanes * width if words[0] == FINE else 0, cuda.gridsize(1)):
         lane, column = divided(task, width)
-        at = owners[column]
-        kind, k, weighted = words[at], column - words[at + 2], words[at + 10]
-        splits, ids = (words[at + 4], words[at + 5]), (words[at + 6], words[at + 7])
-        weights, divisors = (words[at + 8], words[at + 9]), (words[at + 18], words[at + 19])
-        table, buckets, dimension = pointer_at(words[at + 12], float32(0)), words[at + 14], words[at + 16]
-        for first in range(start + ROWS_AT_ONCE * lane, stop, ROWS_AT_ONCE * lanes):
-            place = first * width + column
-            if kind == EMBEDDING and first + ROWS_AT_ONCE <= stop:
-                out[place], out[place + width], out[place + 2 * width], out[place + 3 * width] = (
-                    _embedded(ids, first, table, buckets, dimension, k),
-                    _embedded(ids, first + 1, table, buckets, dimension, k),
-                    _embedded(ids, first + 2, table, buckets, dimension, k),
-                    _embedded(ids, first + 3, table, buckets, dimension, k),
-                )
-                continue
-            for row in range(first, min(first + ROWS_AT_ONCE, stop)):
-                if kind == NUMBERS:
-                    value = _floats(weights, row)[k]
-                elif kind == ONE_HOT:
-                    value = float32(_integers(ids, row)[0] == k)
-                elif kind == EMBEDDING:
-                    value = _embedded(ids, row, table, buckets, dimension, k)
-                else:
-                    count = _integers(splits, row)[1] - _integers(splits, row)[0]
-                    own, factors = _integers(ids, row), _floats(weights, row)
-                    if kind == COUNTS:
-                        value = _counted(own, factors, weighted, count, k)
-                    else:
-                        value = _combined(own, factors, count, table, k, _floats(divisors, row)[0])
-                out[row * width + column] = value
+        group, member = divided(lane, ROWS_APART)
+        row, at = start + group * ROWS_APART * ROWS_AT_ONCE + member, owners[column]
+        ids, id_stride, step, buckets = words[at + 2], words[at + 3], words[at + 6], words[at + 8]
+        source, stride = words[at + 4] + 4 * (column - words[at]), words[at + 5]
+        while row + ROWS_APART * (ROWS_AT_ONCE - 1) < stop:
+            own_id, own_source, place = ids + row * id_stride, source + row * stride, row * width + column
+            for turn in range(ROWS_AT_ONCE):
+                values[turn] = _copied(own_id, own_source, step, buckets, zero)
+                own_id, own_source = own_id + ROWS_APART * id_stride, own_source + ROWS_APART * stride
+            for turn in range(ROWS_AT_ONCE):
+                cells[place + turn * ROWS_APART * width] = values[turn]
+            row += lanes * ROWS_AT_ONCE
+        while row < stop:
+            cells[row * width + column] = _copied(ids + row * id_stride, source + row * stride, step, buckets, zero)
+            row += ROWS_APART
+
+
+@GpuKernel
+def combine_cells(words: Any, at: int, dimension: int, start: int, stop: int) -> None:
+    """`output_steps.combine_embeddings`, with a thread for each cell. Without `splits`, each row has one id."""
+    for task in range(cuda.grid(1), (stop - start) * dimension if words[0] == FINE else 0, cuda.gridsize(1)):
+        row, k = divided(task + start * dimension, dimension)
+        splits = pointer_at(words[at] + words[at + 1] * row, int64(0))
+        starts = pointer_at(words[at + 2] + words[at + 3] * row, int64(0))
+        factors = pointer_at(words[at + 4] + words[at + 5] * row, float32(0))
+        divisor = pointer_at(words[at + 6] + words[at + 7] * row, float32(0))[0]
+        table, total = pointer_at(words[at + 8] + 4 * k, float32(0)), float32(0)
+        for i in range(splits[1] - splits[0] if words[at] else 1):
+            value = table[max(starts[i], 0)]  # Outside the branch, so that several loads can be under way.
+            total += factors[i] * value if starts[i] >= 0 else float32(0)
+        pointer_at(words[at + 10] + words[at + 11] * row, float32(0))[k] = total / divisor if divisor else float32(0)

@@ -1,64 +1,155 @@
-"""Reductions, running totals and segments on a GPU. `combine` stands for one of the scalar rules."""
+"""Reductions and running totals on a GPU, along the middle axis of (outer, count, inner).
 
+That axis is cut into parts of `span` values. A team of `lanes` threads works on one part at one inner place, and a
+block holds several teams. `combine` stands for one of the scalar rules, and `Total` for the type in which it works.
+"""
+
+import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy import int64
 
 from numtensor.kernels import bulk, chains
+from numtensor.kernels.compiling import scalar
 from numtensor.kernels.gpu import sequences
-from numtensor.kernels.gpu.array import DeviceArray, on_device
-from numtensor.kernels.gpu.launching import GpuKernel, stored_dtype
-from numtensor.kernels.gpu.moving import divided
-from numtensor.kernels.gpu.portable import for_atomics
+from numtensor.kernels.gpu.array import DeviceArray
+from numtensor.kernels.gpu.launching import THREADS, GpuKernel, stored_dtype
+from numtensor.kernels.gpu.portable import divided
 from numtensor.kernels.gpu.target import cuda
-from numtensor.kernels.memory import contiguous
+from numtensor.kernels.memory import FLOAT32, INT64, contiguous
 
 _BUSY_THREADS = 1 << 18  # Fixed, so that a float sum is the same on every GPU.
-_LEAST_FOLDED, _WARP, _PIECE = 16, 32, 8
+_WARP = min(THREADS, 32)
+_LEAST_FOLDED, _MOST_FOLDED = 4, 128  # By a thread. Beyond the latter, a second launch is quicker.
+_PIECE = 9  # What a thread scans. Being odd, it spreads a warp over the banks of shared memory.
+_TILE = THREADS * _PIECE
+_SHORT_AXIS = 128
 
 combine: Any = None
+Total: Any = None
 
 
-def _using(kernel: GpuKernel, rule: str, dtype: np.dtype[Any]) -> GpuKernel:
+@functools.cache
+def with_rule(kernel: GpuKernel, rule: str, dtype: np.dtype[Any]) -> GpuKernel:
     name = chains.rule_name(rule, dtype)
-    return kernel.using(name, combine=chains.RULES[name])  # type: ignore[index]
+    return kernel.using(name, combine=chains.RULES[name], Total=stored_dtype(dtype).type)  # type: ignore[index, arg-type]
 
 
 def _without_halves(values: Any) -> Any:
-    return values.astype(np.float32) if values.dtype == np.float16 else values
+    return values.astype(np.float32) if values.dtype.char == "e" else values
+
+
+@scalar
+def _seat(thread: int, inner: int, lanes: int, teams: int) -> tuple[int, int, int]:
+    """A thread's team and lane, and how far apart a team's threads are. Neighbours read neighbouring values."""
+    if inner == 1:
+        team, lane = divided(thread, lanes)
+        return team, lane, 1
+    lane, team = divided(thread, teams)
+    return team, lane, teams
+
+
+@scalar
+def _part(place: int, count: int, inner: int, parts: int, span: int) -> tuple[int, int, int]:
+    """For a place in (outer, parts, inner): the part's number, where it starts, and its length."""
+    plane, within = divided(place, inner)
+    outer, part = divided(plane, parts)
+    return part, (outer * count + part * span) * inner + within, min(span, count - part * span)
 
 
 @GpuKernel
-def _fold_lanes(values: Any, count: int, inner: int, lanes: int, identity: Any, out: Any, size: int) -> None:
-    """(outer, count, inner) becomes (outer, lanes, inner). Neighbouring threads read neighbouring values."""
+def _fold_parts(
+    values: Any, count: int, inner: int, parts: int, span: int, lanes: int, teams: int, size: int, start: Any, out: Any
+) -> None:
+    totals, thread = cuda.shared.array(THREADS, Total), cuda.threadIdx.x
+    team, lane, apart = _seat(thread, inner, lanes, teams)
+    for first in range(cuda.blockIdx.x * teams, size, cuda.gridDim.x * teams):
+        busy = lane < lanes and team < teams and first + team < size
+        _, origin, length = _part(first + team, count, inner, parts, span)
+        total, i, step, end = start, origin + lane * inner, lanes * inner, origin + length * inner * busy
+        while i + 3 * step < end:  # Four loads are under way at once.
+            early = Total(combine(Total(values[i]), Total(values[i + step])))
+            late = Total(combine(Total(values[i + 2 * step]), Total(values[i + 3 * step])))
+            total, i = Total(combine(total, Total(combine(early, late)))), i + 4 * step
+        while i < end:
+            total, i = Total(combine(total, Total(values[i]))), i + step
+        left = lanes
+        while left > 1:
+            half = (left + 1) >> 1
+            if half <= lane < left:
+                totals[thread] = total
+            cuda.syncthreads()
+            if busy and lane + half < left:
+                total = Total(combine(total, totals[thread + half * apart]))
+            left = half
+        if busy and not lane:
+            out[first + team] = total
+        if lanes > 1:
+            cuda.syncthreads()
+
+
+def _launch(kernel: GpuKernel, values: DeviceArray, span: int, lanes: int, start: Any, *arrays: DeviceArray) -> None:
+    (outer, count, inner), teams = values.shape, THREADS // lanes
+    parts, teams = max(-(-count // span), 1), teams - teams % inner if 0 < inner <= teams else teams
+    size, first = outer * parts * inner, start.view(stored_dtype(start.dtype))[()]
+    kernel(
+        values.gpu, -(-size // teams) * THREADS, values, count, inner, parts, span, lanes, teams, size, first, *arrays
+    )
+
+
+def _most_lanes(inner: int) -> int:
+    return THREADS // min(max(inner, 1), _WARP)
+
+
+@functools.lru_cache(1024)
+def _folding_shares(outer: int, count: int, inner: int) -> tuple[int, int]:
+    """The span and the lanes that keep a GPU busy."""
+    wanted = max(_BUSY_THREADS // max(outer * inner, 1), _WARP // max(inner, 1), 1)
+    lanes = max(min(wanted, count // _LEAST_FOLDED, _most_lanes(inner)), 1)
+    parts = 1 if count <= _MOST_FOLDED * lanes else min(wanted, count // (4 * _LEAST_FOLDED)) // lanes
+    return lanes * max(-(-count // (parts * lanes)), 1), lanes
+
+
+def fold_middle(rule: str, values: DeviceArray, identity: Any, dtype: np.dtype[Any]) -> DeviceArray:
+    """Reduce a contiguous array in the dtype of `identity`. The result may be rounded to `dtype` already."""
+    start, values = _without_halves(identity), _without_halves(values)
+    (outer, count, inner), kernel = values.shape, with_rule(_fold_parts, rule, start.dtype)
+    span, lanes = _folding_shares(outer, count, inner)
+    if span < count:
+        totals = values.gpu.empty((outer, -(-count // span), inner), start.dtype)
+        _launch(kernel, values, span, lanes, start, totals)
+        return fold_middle(rule, totals, identity, dtype)
+    out = values.gpu.empty((outer, inner), dtype if dtype == FLOAT32 else start.dtype)
+    _launch(kernel, values, span, lanes, start, out)
+    return out if start is identity else out.astype(identity.dtype)
+
+
+def _around(values: Any, axis: int) -> Any:
+    shape = math.prod(values.shape[:axis]), values.shape[axis], math.prod(values.shape[axis + 1 :])
+    return contiguous(_without_halves(values)).reshape(shape)
+
+
+@GpuKernel
+def _find_in_short(values: Any, count: int, inner: int, largest: int, out: Any, size: int) -> None:
     for place in range(cuda.grid(1), size, cuda.gridsize(1)):
-        outer, within = divided(place, lanes * inner)
-        total = identity
-        for i in range(outer * count * inner + within, (outer + 1) * count * inner, lanes * inner):
-            total = type(identity)(combine(total, type(identity)(values[i])))
-        out[place] = total
-
-
-def fold_middle(rule: str, values: DeviceArray, identity: Any) -> DeviceArray:
-    """Reduce the middle of three axes of a contiguous array away, in the dtype of `identity`."""
-    (outer, count, inner), start, folded = values.shape, _without_halves(identity), _without_halves(values)
-    while True:
-        wanted = max(_BUSY_THREADS // max(outer * inner, 1), _WARP // max(inner, 1))
-        lanes = max(1, min(wanted, count // _LEAST_FOLDED))
-        out = values.gpu.empty((outer, lanes, inner), start.dtype)
-        first = start.view(stored_dtype(start.dtype))[()]
-        _using(_fold_lanes, rule, start.dtype)(out.gpu, out.size, folded, count, inner, lanes, first, out, out.size)
-        if lanes == 1:
-            return out.reshape(outer, inner).astype(identity.dtype, copy=False)
-        folded, count = out, lanes
+        origin = _part(place, count, inner, 1, count)[1]
+        best, found = values[origin], 0
+        for k in range(1, count):
+            value = values[origin + k * inner]
+            if best == best and not (value <= best if largest else value >= best):  # The first NaN wins.
+                best, found = value, k
+        out[place] = found
 
 
 def find_extremes(rule: str, values: Any, axis: int) -> Any:
     count = values.shape[axis]
     if not count:
         (np.argmax if rule == "maximum" else np.argmin)(np.empty(0))
+    if count <= _SHORT_AXIS:
+        out, packed = values.gpu.empty(values.shape[:axis] + values.shape[axis + 1 :], INT64), _around(values, axis)
+        _find_in_short(out.gpu, out.size, packed, count, packed.shape[2], int(rule == "maximum"), out, out.size)
+        return out
     numbers = values.view(np.uint8) if values.dtype == bool else values
     extremes = bulk.fold(rule, numbers, (axis,), bulk.identity_of(rule, numbers.dtype))
     found = (numbers == extremes[(slice(None),) * axis + (None,)]) | (numbers != numbers)
@@ -67,72 +158,79 @@ def find_extremes(rule: str, values: Any, axis: int) -> Any:
 
 
 @GpuKernel
-def _scan_pieces(values: Any, count: int, inner: int, pieces: int, before: Any, keep: int, out: Any, size: int) -> None:
-    """Each thread runs through a piece. It leaves its total, or to `keep` all, goes on from the total `before` it."""
-    for place in range(cuda.grid(1), size, cuda.gridsize(1)):
-        plane, within = divided(place, inner)
-        outer, piece = divided(plane, pieces)
-        first = (outer * count + piece * _PIECE) * inner + within
-        total = values[first]
-        if keep:
-            if piece:
-                total = type(total)(combine(before[place - inner], total))
-            out[first] = total
-        for i in range(first + inner, first + min(_PIECE, count - piece * _PIECE) * inner, inner):
-            total = type(total)(combine(total, values[i]))
-            if keep:
-                out[i] = total
-        if not keep:
-            out[place] = total
+def _scan_parts(
+    values: Any,
+    count: int,
+    inner: int,
+    parts: int,
+    span: int,
+    lanes: int,
+    teams: int,
+    size: int,
+    start: Any,
+    before: Any,
+    out: Any,
+) -> None:
+    """Each lane scans a piece in shared memory, and then the team scans the pieces' totals."""
+    tile = cuda.shared.array(_TILE, Total)
+    totals, thread = cuda.shared.array(THREADS, Total), cuda.threadIdx.x
+    team, lane, apart = _seat(thread, inner, lanes, teams)
+    own = team * span if inner == 1 else team
+    for first in range(cuda.blockIdx.x * teams, size, cuda.gridDim.x * teams):
+        part, origin, whole = _part(first + team, count, inner, parts, span)
+        length = whole if lane < lanes and team < teams and first + team < size else 0
+        for turn in range(_PIECE):
+            k = lane + turn * lanes
+            if k < length:
+                tile[own + k * apart] = values[origin + k * inner]
+        cuda.syncthreads()
+        total, reach = start, 1
+        for k in range(lane * _PIECE, min((lane + 1) * _PIECE, length)):
+            total = tile[own + k * apart] = Total(combine(total, tile[own + k * apart]))
+        while reach < lanes:
+            totals[thread] = total
+            cuda.syncthreads()
+            if lane >= reach:
+                total = Total(combine(totals[thread - reach * apart], total))
+            cuda.syncthreads()
+            reach *= 2
+        totals[thread] = total
+        cuda.syncthreads()
+        carried = before[first + team - inner] if part and length else start
+        for turn in range(_PIECE):
+            k = lane + turn * lanes
+            if k < length:
+                piece = divided(k, _PIECE)[0]
+                earlier = Total(combine(carried, totals[thread + (piece - 1 - lane) * apart])) if piece else carried
+                out[origin + k * inner] = Total(combine(earlier, tile[own + k * apart]))
+        cuda.syncthreads()
 
 
-def accumulate(rule: str, values: Any, axis: int) -> Any:
-    """The running totals of the pieces' totals tell each piece where to start."""
-    gpu, numbers = values.gpu, contiguous(_without_halves(values))
-    outer, count, inner = math.prod(values.shape[:axis]), values.shape[axis], math.prod(values.shape[axis + 1 :])
-    kernel, pieces = _using(_scan_pieces, rule, numbers.dtype), -(-count // _PIECE)
-    totals, out = gpu.empty((outer, pieces, inner), numbers.dtype), gpu.empty(values.shape, numbers.dtype)
-    if pieces > 1:
-        kernel(gpu, totals.size, numbers, count, inner, pieces, totals, 0, totals, totals.size)
-        totals = accumulate(rule, totals, 1)
-    kernel(gpu, totals.size, numbers, count, inner, pieces, totals, 1, out, totals.size)
-    return out.astype(values.dtype, copy=False)
+def accumulate(rule: str, values: Any, axis: int, dtype: Any = None) -> Any:
+    """The running totals of the parts' totals tell each part where to start."""
+    numbers = _around(values, axis)
+    (outer, count, inner), out = numbers.shape, values.gpu.empty(values.shape, dtype or numbers.dtype)
+    lanes, identity = max(min(-(-count // _PIECE), _most_lanes(inner)), 1), bulk.identity_of(rule, out.dtype)
+    span, before = lanes * _PIECE, out
+    start = np.array(-0.0 if rule == "add" else identity, out.dtype)  # Adding 0.0 would change a -0.0.
+    if span < count:
+        totals = out.gpu.empty((outer, -(-count // span), inner), out.dtype)
+        _launch(with_rule(_fold_parts, rule, out.dtype), numbers, span, lanes, start, totals)
+        before = accumulate(rule, totals, 1)
+    _launch(with_rule(_scan_parts, rule, out.dtype), numbers, span, lanes, start, before, out)
+    return out.astype(dtype or values.dtype, copy=False)
 
 
 @GpuKernel
-def _add_into(values: Any, rows: Any, width: int, out: Any, size: int) -> None:
-    for place in range(cuda.grid(1), size, cuda.gridsize(1)):
-        i, j = divided(place, width)
-        if rows[i] >= 0:
-            cuda.atomic.add(for_atomics(out), rows[i] * width + j, values[place])
+def _place_chosen(ends: Any, count: int, out: Any) -> None:
+    for i in range(cuda.grid(1), count, cuda.gridsize(1)):
+        if ends[i] > (ends[i - 1] if i else 0):
+            out[ends[i] - 1] = i
 
 
-@GpuKernel
-def _swap_into(values: Any, rows: Any, width: int, bits: Any, size: int, example: Any) -> None:
-    """For rules without an atomic instruction: try again until no other thread has come between."""
-    for place in range(cuda.grid(1), size, cuda.gridsize(1)):
-        i, j = divided(place, width)
-        if rows[i] >= 0:
-            found = int64(bits[rows[i] * width + j])
-            while True:
-                before = int64(found)
-                after = type(example)(combine(before.view(type(example)), values[place])).view(int64)
-                if after != before:
-                    found = cuda.atomic.cas(for_atomics(bits), rows[i] * width + j, before, after)
-                if found == before:
-                    break
-
-
-def fold_into(rule: str, out: DeviceArray, rows: Any, values: Any) -> None:
-    """`bulk.fold_into`. Floats are added in the order in which threads arrive."""
-    gpu, adds = out.gpu, rule in ("add", "subtract")
-    totals = out if adds and out.dtype == np.float32 else out.astype(f"{out.dtype.kind.replace('b', 'u')}8", copy=False)
-    terms: Any = on_device(values, gpu).astype(totals.dtype, copy=False)
-    terms, width = contiguous(-terms if rule == "subtract" else terms), math.prod(out.shape[1:])
-    common = gpu, terms.size, terms, contiguous(on_device(rows, gpu).astype(int64, copy=False)), width
-    if adds:
-        _add_into(*common, totals, terms.size)
-    else:
-        _using(_swap_into, rule, totals.dtype)(*common, totals.view(int64), terms.size, totals.dtype.type(0))
-    if totals is not out:
-        out[...] = totals
+def flatnonzero(array: DeviceArray) -> DeviceArray:
+    flags = array.reshape((array.size,)).astype(bool, copy=False)
+    ends = accumulate("add", flags, 0, np.dtype(np.int32 if array.size < 2**31 else np.int64))
+    out = array.gpu.empty((int(ends[-1:].item()) if ends.size else 0,), INT64)
+    _place_chosen(array.gpu, ends.size, ends, ends.size, out)
+    return out

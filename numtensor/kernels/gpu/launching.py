@@ -19,8 +19,8 @@ from numtensor.kernels.gpu.array import DeviceArray, array_at
 from numtensor.kernels.gpu.runtime import DEFAULT_STREAM, Gpu
 from numtensor.kernels.gpu.target import SIMULATED, cuda, driver
 
-_THREADS, _MOST_BLOCKS = 256, 1 << 14
-_SIMULATED_GRID = 1, 3
+THREADS = 3 if SIMULATED else 256  # In a block.
+_MOST_BLOCKS = 1 << 14
 _simulating = threading.Lock()  # The simulator runs one kernel at a time.
 
 
@@ -55,11 +55,9 @@ class GpuKernel:
         """Through the driver itself: Numba's own launch works out each argument's type anew, in Python."""
         key = gpu, *[value.dtype if type(value) is DeviceArray else type(value) for value in arguments]
         loaded = self._loaded.get(key) or self._loaded.setdefault(key, self._load(gpu, arguments))
-        plain = tuple(
-            [v.address if type(v) is DeviceArray else v if isinstance(v, int) else v.item() for v in arguments]
-        )
-        grid = min(-(-tasks // _THREADS), _MOST_BLOCKS), 1, 1, _THREADS, 1, 1
-        gpu.call("cuLaunchKernel", loaded.function, *grid, 0, DEFAULT_STREAM, (plain, loaded.argument_types), 0)
+        plain = [v.address if type(v) is DeviceArray else v if isinstance(v, int) else v.item() for v in arguments]
+        blocks, given = min(-(-tasks // THREADS), _MOST_BLOCKS), (tuple(plain), loaded.argument_types)
+        gpu.call("cuLaunchKernel", loaded.function, blocks, 1, 1, THREADS, 1, 1, 0, DEFAULT_STREAM, given, 0)
 
     def _load(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Loaded:
         signature = signature_of(arguments)
@@ -97,4 +95,4 @@ def _simulate(kernel: GpuKernel, gpu: Gpu, tasks: int, arguments: tuple[Any, ...
             body(*given)
 
     with _simulating:
-        cuda.jit(thread)[_SIMULATED_GRID]()
+        cuda.jit(thread)[1, THREADS]()

@@ -8,26 +8,21 @@ from numpy import int64, uint64
 
 from numtensor.kernels import bulk
 from numtensor.kernels.broadcasting import Link
-from numtensor.kernels.compiling import scalar
 from numtensor.kernels.gpu.array import DeviceArray, on_device, on_host
 from numtensor.kernels.gpu.elementwise import run_chain
 from numtensor.kernels.gpu.launching import GpuKernel
+from numtensor.kernels.gpu.portable import divided
 from numtensor.kernels.gpu.runtime import DEFAULT_STREAM
 from numtensor.kernels.gpu.target import cuda
 from numtensor.kernels.memory import contiguous
 
-
-@scalar
-def divided(number: int, divisor: int) -> tuple[Any, Any]:
-    """`divmod` of positive numbers, without the corrections for a sign."""
-    quotient = int64(uint64(number) // uint64(divisor))
-    return quotient, number - quotient * divisor
+_WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def copy_into(target: DeviceArray, values: Any) -> None:
     """`target[...] = values`."""
     source = values if type(values) is DeviceArray else np.asarray(values, target.dtype)
-    source, words = source.astype(target.dtype, copy=False), np.dtype(f"u{target.itemsize}")
+    source, words = source.astype(target.dtype, copy=False), _WORDS[target.itemsize]
     if type(source) is DeviceArray and source.shape == target.shape and source.packed and target.packed:
         if target.size:
             target.gpu.call("cuMemcpyDtoDAsync", target.address, source.address, target.nbytes, DEFAULT_STREAM)
@@ -35,13 +30,11 @@ def copy_into(target: DeviceArray, values: Any) -> None:
         run_chain((Link("cast", (0,), words),), [source.view(words)], target.view(words))
 
 
-def _as_words(row_bytes: int, *arrays: Any) -> tuple[Any, ...]:
-    """How many of the widest words that suit them all a row has, and each array as those."""
-    packed: list[Any] = list(map(contiguous, arrays))
-    size = math.gcd(row_bytes, 8, *(array.address for array in packed))
-    return row_bytes // size, *(
-        array.at(array.address, (array.nbytes // size,), np.dtype(f"u{size}")) for array in packed
-    )
+def _as_words(row_bytes: int, source: DeviceArray, target: DeviceArray) -> tuple[Any, ...]:
+    """How many of the widest words that suit both arrays a row has, and each array as those."""
+    source = source if source.packed else source.copy()
+    size = math.gcd(row_bytes, 8, source.address, target.address)
+    return row_bytes // size, *[a.at(a.address, (a.nbytes // size,), _WORDS[size]) for a in (source, target)]
 
 
 @GpuKernel
@@ -59,14 +52,14 @@ def take(table: DeviceArray, indices: Any, axis: int) -> DeviceArray:
     """`bulk.take`. Indices from the host are checked there, which spares a wait for the GPU."""
     gpu, rows = table.gpu, table.shape[axis]
     out = gpu.empty(table.shape[:axis] + indices.shape + table.shape[axis + 1 :], table.dtype)
-    checked = type(indices) is not DeviceArray or not out.size
-    if checked:
+    checked = type(indices) is DeviceArray and indices.in_range
+    if not checked and (checked := type(indices) is not DeviceArray or not out.size):
         bulk.check_indices(on_host(indices), rows)
     if out.size:
         width, source, target = _as_words(math.prod(table.shape[axis + 1 :]) * table.itemsize, table, out)
         bad, flat = gpu.new_flag(read=not checked), contiguous(on_device(indices, gpu))
         _take(gpu, target.size, source, rows, width, flat, flat.size, target, target.size, bad)
-        if not checked and bad:
+        if not checked and gpu.was_raised(bad):
             bulk.check_indices(on_host(indices), rows)
     return out
 
@@ -86,18 +79,4 @@ def copy_runs(values: DeviceArray, starts: Any, targets: Any, lengths: Any, out:
         width, source, target = _as_words(out.nbytes // len(out), values, out)
         runs, lanes = out.gpu.upload(np.array([starts, targets, lengths], int64)), max(1, int(lengths.mean() * width))
         _copy_runs(out.gpu, len(starts) * lanes, source, runs, len(starts), width, lanes, target)
-    return out
-
-
-@GpuKernel
-def _place_chosen(ends: Any, count: int, out: Any) -> None:
-    for i in range(cuda.grid(1), count, cuda.gridsize(1)):
-        if ends[i] > (ends[i - 1] if i else 0):
-            out[ends[i] - 1] = i
-
-
-def flatnonzero(array: DeviceArray) -> DeviceArray:
-    ends: Any = bulk.accumulate("add", array.reshape(-1).astype(bool, copy=False).astype(int64), 0)
-    out = array.gpu.empty((int(ends[-1]) if ends.size else 0,), ends.dtype)
-    _place_chosen(array.gpu, ends.size, ends, ends.size, out)
     return out

@@ -7,7 +7,7 @@ import numpy as np
 
 from numtensor.kernels import bulk
 from numtensor.kernels.broadcasting import Link
-from numtensor.kernels.gpu import moving
+from numtensor.kernels.gpu import folding
 from numtensor.kernels.gpu.array import DeviceArray, refuse_on_gpu
 from numtensor.kernels.gpu.elementwise import run_chain
 from numtensor.kernels.memory import INT64
@@ -79,7 +79,7 @@ def _count_nonzero(array: Any) -> int:
 
 def _argwhere(array: Any) -> DeviceArray:
     steps = np.cumprod([1, *array.shape[:0:-1]])[::-1][: array.ndim]
-    return moving.flatnonzero(array)[:, None] // np.maximum(steps, 1) % np.maximum(np.array(array.shape, INT64), 1)
+    return folding.flatnonzero(array)[:, None] // np.maximum(steps, 1) % np.maximum(np.array(array.shape, INT64), 1)
 
 
 def _as_view(function: Callable[..., Any]) -> Callable[..., DeviceArray]:
@@ -91,7 +91,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.broadcast_to: _as_view(np.broadcast_to),
     np.concatenate: _concatenate,
     np.count_nonzero: _count_nonzero,
-    np.flatnonzero: moving.flatnonzero,
+    np.flatnonzero: folding.flatnonzero,
     np.may_share_memory: lambda a, b: getattr(a, "memory", a) is getattr(b, "memory", b),
     np.moveaxis: _as_view(np.moveaxis),
     np.result_type: _result_type,

@@ -7,6 +7,7 @@ import numpy as np
 from numba import types
 
 from numtensor.kernels import intrinsics, scalars
+from numtensor.kernels.compiling import scalar
 from numtensor.kernels.gpu.array import array_at
 from numtensor.kernels.gpu.target import SIMULATED, cuda
 
@@ -30,6 +31,13 @@ class _Texts:
 def texts_at(address: Any) -> Any:
     """The pointers to text from an address on."""
     return _Texts(address)
+
+
+@scalar
+def divided(number: int, divisor: int) -> tuple[Any, Any]:
+    """`divmod` of positive numbers, without the corrections for a sign."""
+    quotient = np.int64(np.uint64(number) // np.uint64(divisor))
+    return quotient, number - quotient * divisor
 
 
 def for_atomics(pointer: Any) -> Any:

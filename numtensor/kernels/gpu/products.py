@@ -8,7 +8,7 @@ import numpy as np
 from numtensor.kernels import bulk
 from numtensor.kernels.compiling import scalar
 from numtensor.kernels.gpu.launching import GpuKernel
-from numtensor.kernels.gpu.moving import divided
+from numtensor.kernels.gpu.portable import divided
 from numtensor.kernels.gpu.target import cuda
 from numtensor.kernels.memory import contiguous
 

@@ -4,6 +4,7 @@ All kernels go to CUDA's legacy default stream, which is also PyTorch's and CuPy
 a freed block can be handed out again at once.
 """
 
+import functools
 import gc
 import math
 import sys
@@ -17,14 +18,14 @@ from numtensor.errors import InternalError, InvalidArgumentError, ResourceExhaus
 from numtensor.kernels.broadcasting import without_repeats
 from numtensor.kernels.gpu.array import OPENED, DeviceArray, array_at
 from numtensor.kernels.gpu.target import SIMULATED, cuda, driver
-from numtensor.kernels.memory import allocate, contiguous
+from numtensor.kernels.memory import address_of, allocate, contiguous, copy_into
 
 DEFAULT_STREAM = 0
 _OUT_OF_MEMORY = 2
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2  # Flags of streams and events.
 _SMALLEST_BLOCK = 512
 _IDLE_SHARE = 4  # The pool keeps at most this part of the memory unused, and leaves the rest to the user's framework.
-_QUEUED_BYTES, _STAGED_BYTES = 1 << 16, 1 << 22
+_QUEUED_BYTES, _STAGED_BYTES = 1 << 16, 1 << 24
 _BYTE = np.dtype(np.uint8)
 _opening = threading.Lock()
 
@@ -49,6 +50,15 @@ def opened(index: int) -> "Gpu":
     return OPENED[index]
 
 
+@functools.lru_cache(1024)
+def _block_for(shape: tuple[int, ...], itemsize: int) -> tuple[tuple[int, ...], int]:
+    """The shape in Python's integers, and the size of its block. Sizes within an eighth share blocks."""
+    shape = tuple(map(int, shape))
+    needed = math.prod(shape) * itemsize
+    step = max(_SMALLEST_BLOCK, 1 << max(needed.bit_length() - 4, 0))
+    return shape, max(-(-needed // step), 1) * step
+
+
 class Memory:
     """A block of the pool, or with an `owner` another library's. A `shared` one may be in use on other streams."""
 
@@ -71,6 +81,7 @@ class Gpu:
         self._copier: _Copier | None = None
         self._copying = threading.Lock()
         self._unread_flag = self.empty((1,), _BYTE)
+        self._lowered_flags: list[DeviceArray] = []
 
     def __repr__(self) -> str:
         return f"GPU:{self.index}"
@@ -108,10 +119,7 @@ class Gpu:
     # Memory
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], what: str = "The result") -> DeviceArray:
-        shape = tuple(map(int, shape))
-        needed = math.prod(shape) * dtype.itemsize
-        step = max(_SMALLEST_BLOCK, 1 << max(needed.bit_length() - 4, 0))  # Sizes within an eighth share blocks.
-        size = max(-(-needed // step), 1) * step
+        shape, size = _block_for(shape, dtype.itemsize)
         try:
             address = self._idle[size].pop()
             self._idle_bytes -= size
@@ -121,7 +129,16 @@ class Gpu:
 
     def new_flag(self, read: bool = True) -> DeviceArray:
         """A byte for a kernel to raise. It starts as false, unless it will not be `read`."""
-        return self.upload(np.zeros(1, _BYTE)) if read else self._unread_flag
+        try:
+            return self._lowered_flags.pop() if read else self._unread_flag
+        except IndexError:
+            return self.upload(np.zeros(1, _BYTE))
+
+    def was_raised(self, flag: DeviceArray) -> bool:
+        """Wait for the flag's kernel. A flag that stayed false serves again."""
+        if not (raised := bool(flag)):
+            self._lowered_flags.append(flag)
+        return raised
 
     def _allocate(self, size: int, what: str) -> int:
         for _ in range(2 if size <= self._total_bytes else 0):
@@ -160,9 +177,9 @@ class Gpu:
     # Copies
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
-        out, source = allocate(array.shape, array.dtype), contiguous(array)  # type: ignore[arg-type]
+        out, source = allocate(array.shape, array.dtype), array if array.packed else array.copy()
         if out.size:
-            self.call("cuMemcpyDtoH", out.ctypes.data, source.address, out.nbytes)  # type: ignore[attr-defined]
+            self.call("cuMemcpyDtoH", address_of(out), source.address, out.nbytes)
         return out
 
     def upload(self, array: NDArray[Any], later: "Copies | None" = None) -> DeviceArray:
@@ -171,12 +188,17 @@ class Gpu:
         out = self.empty(source.shape, source.dtype, "The copy")
         if later is not None:
             later.append((out, source.reshape(-1).view(_BYTE)))
+        elif source.nbytes > _STAGED_BYTES:
+            self.copy_aside([(out, source.reshape(-1).view(_BYTE))])
         elif source.nbytes > _QUEUED_BYTES:
             self.call("cuMemcpyHtoD", out.address, source.ctypes.data, source.nbytes)
         elif source.size:
-            pageable = source.copy()  # The driver reads such memory at once. The user's might be pinned.
-            self.call("cuMemcpyHtoDAsync", out.address, pageable.ctypes.data, source.nbytes, DEFAULT_STREAM)
+            self.send(source.copy(), out.address)  # The user's memory might be pinned.
         return out if out.shape == np.shape(array) else out.viewed(lambda layout: np.broadcast_to(layout, array.shape))
+
+    def send(self, pageable: NDArray[Any], address: int) -> None:
+        """Queue a copy behind the kernels. The driver has read memory that is not pinned when it returns."""
+        self.call("cuMemcpyHtoDAsync", address, address_of(pageable), pageable.nbytes, DEFAULT_STREAM)
 
     def copy_aside(self, copies: "Copies") -> None:
         """Copy through pinned memory on a stream of its own, beside the kernels, and wait for it."""
@@ -204,7 +226,7 @@ class _Copier:
         for turn, (address, piece) in enumerate(pieces):
             buffer, sent = self._buffers[turn % 2], self._sent[turn % 2]
             call("cuEventSynchronize", sent)
-            array_at(buffer, piece.shape, _BYTE)[:] = piece
+            copy_into(array_at(buffer, piece.shape, _BYTE), piece)
             call("cuMemcpyHtoDAsync", address, buffer, len(piece), self._stream)
             call("cuEventRecord", sent, self._stream)
         call("cuStreamSynchronize", self._stream)

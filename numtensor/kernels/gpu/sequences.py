@@ -7,7 +7,7 @@ from numtensor.kernels.fingerprint import fingerprint
 from numtensor.kernels.gathering import counted
 from numtensor.kernels.gpu.array import DeviceArray
 from numtensor.kernels.gpu.launching import GpuKernel
-from numtensor.kernels.gpu.moving import divided
+from numtensor.kernels.gpu.portable import divided
 from numtensor.kernels.gpu.runtime import Gpu
 from numtensor.kernels.gpu.target import cuda
 from numtensor.kernels.memory import INT64
