@@ -10,6 +10,12 @@ from benchmarks.gpu.timing import assert_alike, print_row, seconds
 from numtensor import feature_column as fc
 
 ROWS, VALUES, COPIED_BYTES = 1_000_000, 20_000_000, 1 << 30
+# Which of PyTorch's spellings is the fastest depends on the sizes.
+LOOKUPS = {
+    "index_select": lambda table, ids: table.index_select(0, ids),
+    "indexing": lambda table, ids: table[ids],
+    "gather": lambda table, ids: table.gather(0, ids.long()[:, None].expand(-1, table.shape[1])),
+}
 
 
 def resident(table):
@@ -27,11 +33,11 @@ def ready_ids(layer, frame):
 def in_one_table(layer, ids):
     """PyTorch needs the fewest launches when all tables are one, and the ids a matrix of its rows."""
     firsts = torch.arange(len(ids), device="cuda", dtype=ids.dtype) * tables.CLICK_BUCKETS
-    return torch.tensor(np.concatenate(layer.weights)).cuda(), (ids.T + firsts).contiguous()
+    return torch.tensor(np.concatenate(layer.weights)).cuda(), (ids.T + firsts).long().contiguous()
 
 
-def looked_up(table, ids, numbers):
-    return torch.cat([table.index_select(0, ids.view(-1)).view(len(ids), -1), numbers], 1)
+def looked_up(lookup, table, ids, numbers):
+    return torch.cat([lookup(table, ids.view(-1)).view(len(ids), -1), numbers], 1)
 
 
 def clicks():
@@ -39,10 +45,10 @@ def clicks():
     batch, (ids, numbers) = resident(frame), ready_ids(layer, frame)
     table, matrix = in_one_table(layer, ids)
     each = list(zip(table.split(tables.CLICK_BUCKETS), ids, strict=True))
-    peers = {
-        "PyTorch, a table for each column": lambda: torch.cat([*(t.index_select(0, i) for t, i in each), numbers], 1),
-        "PyTorch, one table": lambda: looked_up(table, matrix, numbers),
-    }
+    peers = {}
+    for name, lookup in LOOKUPS.items():
+        peers[f"PyTorch, {name} by column"] = lambda f=lookup: torch.cat([*(f(t, i) for t, i in each), numbers], 1)
+        peers[f"PyTorch, {name}"] = lambda f=lookup: looked_up(f, table, matrix, numbers)
     for name, peer in peers.items():
         assert_alike(layer(batch), peer(), name)
     print_row("clicks, against ready-made ids", lambda: layer(batch), peers)

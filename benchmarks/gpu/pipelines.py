@@ -1,6 +1,7 @@
 """Epochs whose batches end on the GPU, beside the same loops written in PyTorch, and copies each way."""
 
 import collections
+from functools import partial
 
 import numpy as np
 import torch
@@ -30,11 +31,15 @@ def clicks():
     ids, numbers = layers.ready_ids(layer, frame)
     table, matrix = layers.in_one_table(layer, ids)
     there = Dataset.from_tensor_slices(frame).to_device("GPU:0").shuffle(ROWS)
+
+    def theirs(lookup, size):
+        return (layers.looked_up(lookup, table, matrix[rows], numbers[rows]) for rows in shuffled(ROWS, size))
+
     for size in (4096, 65_536):
         print_epoch(
             f"clicks in batches of {size:,}, against ready-made ids",
             lambda size=size: map(layer, there.batch(size)),
-            PyTorch=lambda size=size: (layers.looked_up(table, matrix[r], numbers[r]) for r in shuffled(ROWS, size)),
+            **{f"PyTorch, {name}": partial(theirs, lookup, size) for name, lookup in layers.LOOKUPS.items()},
         )
     columns = dict(zip(frame, [*numbers.T.contiguous(), *ids], strict=False))
     print_epoch(

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
-from numtensor.kernels.gpu.array import OPENED
+from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import registered
 from numtensor.tensor.recording import recorders
@@ -31,7 +29,7 @@ def fused(compose: Function) -> Function:
     @functools.wraps(compose)
     def function(*args: Any, **kwargs: Any) -> Any:
         data = args[0]._data if args and type(args[0]) is Tensor else None
-        is_large = type(data) is np.ndarray and data.size >= FUSED_FROM and not (recorders or OPENED)
+        is_large = isinstance(data, ARRAYS) and data.size >= FUSED_FROM and not recorders
         return (traced() if is_large and all(map(_is_plain, [*args, *kwargs.values()])) else compose)(*args, **kwargs)
 
     return function  # type: ignore[return-value]

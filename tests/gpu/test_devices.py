@@ -105,6 +105,14 @@ def test_errors_are_the_cpus(op):
     assert messages[0] == messages[1]
 
 
+def test_a_refusal_does_not_outlast_its_op():
+    x = nt.constant([1, 5]).gpu()
+    for _ in range(2):
+        assert (10 // x).numpy().tolist() == [10, 2]
+        with pytest.raises(InvalidArgumentError):
+            nt.gather(x, x)
+
+
 def test_gaps_are_carried():
     x = nt.constant([1, None, 3]).gpu()
     np.testing.assert_array_equal(nt.cast(x * 2, "float32"), [2, np.nan, 6])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import numtensor as nt
 from numtensor import feature_column as fc
 from numtensor.demo import heart_shaped_table
-from numtensor.errors import InvalidArgumentError, UnimplementedError, VocabularyWarning
+from numtensor.errors import InvalidArgumentError, PlacementError, UnimplementedError, VocabularyWarning
 from numtensor.kernels.gpu.launching import GpuKernel
 from tests import reference
 from tests.helpers import counting_table, heart_layer
@@ -25,6 +25,33 @@ def on_both(layer, batch):
         got = layer(batch)
     assert "GPU:0" in got.device
     return got.numpy(), layer(batch).numpy()
+
+
+def test_a_layer_that_is_used_to_the_cpu_still_follows_its_batch():
+    layer = nt.layers.DenseFeatures(map(fc.numeric_column, "abc"))
+    batch = {"a": nt.constant([1.0, 2]), "b": nt.constant([3.0, 4]), "c": [5.0, 6]}
+    there = {key: nt.constant(value).gpu() for key, value in batch.items()}
+    for _ in range(3):
+        assert "CPU" in layer(batch).device
+    assert layer._encoder.shortcut is not None
+    np.testing.assert_array_equal(*on_both(layer, batch))
+    assert "GPU" in layer(there).device
+    with pytest.raises(PlacementError):
+        layer(batch | {"c": there["c"]})
+
+
+@pytest.mark.parametrize("rows", [1, 63, 64, 65, 150])
+def test_every_row_is_written(rows):
+    frame, thal = heart_shaped_table(rows), fc.categorical_column_with_hash_bucket("thal", 3)
+    columns = [fc.numeric_column("age"), fc.indicator_column(thal), fc.embedding_column(thal, 2)]
+    np.testing.assert_array_equal(*on_both(nt.layers.DenseFeatures(columns), frame), strict=True)
+
+
+def test_lists_grow_and_shrink_between_calls():
+    items = fc.categorical_column_with_identity("items", 3)
+    layer = nt.layers.DenseFeatures([fc.indicator_column(items), fc.embedding_column(items, 2)])
+    for length in (2, 40, 2, 200, 40):
+        np.testing.assert_allclose(*on_both(layer, {"items": [[1], [2, 0] * length, []]}), atol=1e-5)
 
 
 def test_fingerprints_of_every_length():

@@ -5,6 +5,7 @@ import pytest
 
 import numtensor as nt
 from numtensor.errors import UnimplementedError
+from numtensor.ops import fusing
 from tests.op_table import CASES, weighted_gradients
 from tests.test_ops import assert_equal, inputs_for, tensors
 
@@ -36,6 +37,35 @@ def test_values(case):
                 got = case.ours(*move(arrays))
                 assert "GPU:0" in got.device
                 assert_equal(got, case.numpy(*arrays))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        nt.nn.softmax,
+        nt.image.rgb_to_grayscale,
+        nt.image.per_image_standardization,
+        lambda x: nt.math.l2_normalize(x, [1, 2]),
+        lambda x: nt.math.squared_difference(x, x[0]),
+    ],
+)
+def test_large_composed_ops_stay_on_their_device(op, monkeypatch):
+    x = nt.constant(np.random.default_rng(0).random((2, 2, 2, 3), np.float32))
+    want = op(x)
+    monkeypatch.setattr(fusing, "FUSED_FROM", 1)
+    for given in (x.gpu(), x):
+        assert op(given).device == given.device
+        np.testing.assert_allclose(op(given), want, atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [4, 150])
+@pytest.mark.parametrize("op", [nt.argmax, nt.argmin, nt.reduce_max, nt.cumsum])
+def test_nan_and_negative_zero_in_folds(op, length):
+    x = np.ones((3, length), np.float32)
+    x[0, [1, 3]], x[1, :2], x[2, 2:] = np.nan, -0.0, 5
+    got, want = op(nt.constant(x).gpu(), 1).numpy(), op(x, 1).numpy()
+    np.testing.assert_array_equal(got, want, strict=True)
+    np.testing.assert_array_equal(np.signbit(got[1]), np.signbit(want[1]))
 
 
 @pytest.mark.parametrize("name", sorted(HOST_ONLY))

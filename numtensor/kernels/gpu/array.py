@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # The GPUs that this process has opened. While there is none, ops need not ask where their inputs are.
 OPENED: "dict[int, Gpu]" = {}
+_ORIGIN = 1 << 44  # Where layouts pretend to be, with room below for negative strides.
 
 
 def refuse_on_gpu(what: str) -> NoReturn:
@@ -40,6 +41,11 @@ class Layout(np.ndarray):
         return f"<layout of shape {self.shape}>"
 
     __str__ = __repr__
+
+
+@functools.lru_cache(1024)
+def _layout_at_origin(shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...]) -> Any:
+    return array_at(_ORIGIN, shape, dtype, strides).view(Layout)
 
 
 class _Flags(NamedTuple):
@@ -84,7 +90,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     # Views
 
     def layout(self) -> Any:
-        """A NumPy array with these addresses, for NumPy to work views out on."""
+        """A NumPy array with these addresses, for NumPy to describe."""
         return array_at(self.address, self.shape, self.dtype, self.strides, self).view(Layout)
 
     def at(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None) -> "DeviceArray":
@@ -95,8 +101,9 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def viewed(self, change: Callable[[Any], Any]) -> "DeviceArray":
         """The view that a NumPy function makes. It must not touch the values."""
-        layout = change(self.layout())
-        view = self.at(layout.__array_interface__["data"][0], layout.shape, layout.dtype, layout.strides)
+        layout = change(_layout_at_origin(self.shape, self.dtype, self.strides))
+        address = self.address + layout.__array_interface__["data"][0] - _ORIGIN
+        view = self.at(address, layout.shape, layout.dtype, layout.strides)
         view.writeable &= layout.flags.writeable
         return view
 
