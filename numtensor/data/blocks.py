@@ -14,7 +14,7 @@ BLOCK_BYTES = 1 << 23
 
 _GROWTH = 16
 # Each column of each block costs Python, so wide elements get larger blocks.
-_COLUMNS_TO_A_BLOCK, WIDEST_BLOCK = 128, 1024
+_COLUMNS_TO_A_BLOCK, MOST_COUNTED_COLUMNS = 128, 1024
 _OBJECT_BYTES = 500  # What a leaf takes beside its values, until it is packed into a column.
 
 
@@ -114,7 +114,7 @@ class Sizer:
     """How many elements to handle next so that their memory stays near BLOCK_BYTES, or more for a great `width`."""
 
     def __init__(self, element_bytes: float | None = None, width: int = 1) -> None:
-        self._scale = max(min(width, WIDEST_BLOCK) / _COLUMNS_TO_A_BLOCK, 1)
+        self._scale = max(min(width, MOST_COUNTED_COLUMNS) / _COLUMNS_TO_A_BLOCK, 1)
         self.size = 1 if element_bytes is None else self._fitting(element_bytes)
 
     def _fitting(self, element_bytes: float) -> int:

@@ -25,7 +25,7 @@ _LONG_GATHER = 1 << 13  # Over shorter ones, threads only fight for the GIL.
 class Source(Protocol):
     rows: int
     row_bytes: float
-    width: int  # How many columns.
+    width: int  # How many columns it counts as, for the size of its blocks.
 
     def take(self, rows: Array) -> Block: ...
 

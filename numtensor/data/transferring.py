@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numtensor.data.blocks import WIDEST_BLOCK, Block
+from numtensor.data.blocks import MOST_COUNTED_COLUMNS, Block
 from numtensor.data.indexed import Indexed, Source
 from numtensor.data.node import Node, Request
 from numtensor.data.sources import Numbers, kept
@@ -19,7 +19,7 @@ class _ResidentTable:
 
     def __init__(self, source: Source, gpu: Any) -> None:
         self.source, self._gpu, self.rows, self.row_bytes = source, gpu, source.rows, source.row_bytes
-        self.width = WIDEST_BLOCK  # A column's gather is a launch, which takes far longer than its memory does.
+        self.width = MOST_COUNTED_COLUMNS  # For the largest blocks, because each gather costs a launch.
         self._block: Block | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

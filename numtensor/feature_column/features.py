@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
-from numtensor.kernels.gpu.array import ARRAYS
+from numtensor.kernels.gpu.array import ARRAYS, OPENED, DeviceArray
 from numtensor.kernels.memory import address_of, contiguous
 from numtensor.tensor.convert import borrowed_storage
 from numtensor.tensor.dtypes import BY_NUMPY
@@ -103,9 +103,7 @@ class Feature:
         elif type(data) is Strings and type(codes := data.codes) is np.ndarray and codes.flags.c_contiguous:
             self.values, self.layout, self.words = data, ("codes", codes.dtype, False, row), (-id(codes),)
             return
-        elif getattr(there := getattr(data, "codes", data), "packed", False) and there.dtype.char != "e":  # On a GPU.
-            form, self.words = ("numbers", (there.address, 0)) if there is data else ("codes", (there.address,))
-            self.values, self.layout = data, (form, there.dtype, False, row)
+        elif OPENED and self._bind_on_gpu(data, row):
             return
         if isinstance(data, _WITH_SPLITS):
             data, row = self._take_rows_apart(data)
@@ -122,6 +120,15 @@ class Feature:
         if self.splits is not None:
             self._splits = moved(self.splits, gpu_of(data))
             self.words += (address_of(self._splits),)
+
+    def _bind_on_gpu(self, data: Any, row: tuple[int, ...]) -> bool:
+        """Tell whether these are numbers or codes on a GPU that steps can read as they are."""
+        array: Any = data.codes if type(data) is Strings else data
+        if type(array) is not DeviceArray or not array.packed or array.dtype.char == "e":
+            return False
+        form, self.words = ("numbers", (array.address, 0)) if array is data else ("codes", (array.address,))
+        self.values, self.layout = data, (form, array.dtype, False, row)
+        return True
 
     def _bind_one_word(self, word: bytes) -> None:
         """A served row's text, as two offsets and the bytes. Making an Arrow array would take most of the call."""

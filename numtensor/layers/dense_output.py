@@ -44,9 +44,10 @@ def encode_dense(encoder: Encoder, batch: Any) -> Array:
         return out
     else:
         features = encoder.read(values)
-        if not OPENED or not gpu_of(features[0].values):
-            encoder.expect_more_like(_write, values, features)
+        encoder.expect_more_like(_write, values, features)
     gpu = encoder.place(batch, features) if OPENED else None
+    if gpu is not None:
+        encoder.shortcut = None  # Trying it would fetch the tables to the CPU.
     out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE, gpu)
     encoder.run(_write, features, (-id(out) if gpu is None else address_of(out), 0, 0), gpu)
     encoder.warn_of_vocabularies(features)

@@ -8,6 +8,7 @@ from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import registered
 from numtensor.tensor.recording import recorders
+from numtensor.tensor.storage import gpu_of
 from numtensor.tensor.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +23,12 @@ def _is_plain(value: Any) -> bool:
     return is_axes or value is None or type(value) in (Tensor, DType, bool, int, float, str)
 
 
+def _can_trace(arguments: list[Any]) -> bool:
+    """With tensors on two devices, the error should name an op."""
+    devices = {gpu_of(value._data) for value in arguments if type(value) is Tensor}
+    return len(devices) == 1 and all(map(_is_plain, arguments))
+
+
 def fused(compose: Function) -> Function:
     """The results are the same, bit for bit."""
     traced = functools.cache(lambda: registered("function")(compose))
@@ -30,6 +37,6 @@ def fused(compose: Function) -> Function:
     def function(*args: Any, **kwargs: Any) -> Any:
         data = args[0]._data if args and type(args[0]) is Tensor else None
         is_large = isinstance(data, ARRAYS) and data.size >= FUSED_FROM and not recorders
-        return (traced() if is_large and all(map(_is_plain, [*args, *kwargs.values()])) else compose)(*args, **kwargs)
+        return (traced() if is_large and _can_trace([*args, *kwargs.values()]) else compose)(*args, **kwargs)
 
     return function  # type: ignore[return-value]

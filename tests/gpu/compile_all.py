@@ -63,7 +63,15 @@ def use_ops():
         (nt.reduce_any if dtype == "bool" else nt.reduce_max)(x)
     for dtype in ["int64", "uint64", "float32", "float64"]:
         x = nt.constant(np.zeros((4, 4), dtype)).gpu()
-        nt.reduce_sum(x), nt.reduce_prod(x), x @ x, nt.cumsum(x), nt.argmax(x), nt.range(x[0, 0], 3, dtype=dtype)
+        (
+            nt.reduce_sum(x),
+            nt.reduce_prod(x),
+            x @ x,
+            nt.cumsum(x),
+            nt.math.cumprod(x),
+            nt.argmax(x),
+            nt.range(x[0, 0], 3, dtype=dtype),
+        )
         nt.ops.reductions.segments("sum", x, ids, 2), nt.ops.reductions.segments("max", x, ids, 2)
     bulk.fold_into("add", nt.zeros([4]).gpu()._data.copy(), ids._data, np.zeros(4))
     for dtype in ["int8", "int64"]:

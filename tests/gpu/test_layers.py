@@ -15,6 +15,7 @@ from numtensor import feature_column as fc
 from numtensor.demo import heart_shaped_table
 from numtensor.errors import InvalidArgumentError, PlacementError, UnimplementedError, VocabularyWarning
 from numtensor.kernels.gpu.launching import GpuKernel
+from numtensor.kernels.gpu.runtime import Gpu
 from tests import reference
 from tests.helpers import counting_table, heart_layer
 from tests.test_feature_ids import integers, rows_of, words
@@ -34,10 +35,21 @@ def test_a_layer_that_is_used_to_the_cpu_still_follows_its_batch():
     for _ in range(3):
         assert "CPU" in layer(batch).device
     assert layer._encoder.shortcut is not None
-    np.testing.assert_array_equal(*on_both(layer, batch))
-    assert "GPU" in layer(there).device
     with pytest.raises(PlacementError):
         layer(batch | {"c": there["c"]})
+    np.testing.assert_array_equal(*on_both(layer, batch))
+    assert "GPU" in layer(there).device
+
+
+def test_calls_on_the_cpu_do_not_make_training_download_the_tables():
+    with nt.device("GPU:0"):
+        layer = nt.layers.DenseFeatures(fc.embedding_column(fc.categorical_column_with_hash_bucket("id", 5), 2))
+    here = nt.constant([1, 2])
+    for ids in (here, here, here, there := here.gpu()):
+        layer({"id": ids})
+    with mock.patch.object(Gpu, "download", side_effect=AssertionError):
+        layer.weights[0].assign(layer.weights[0] * 0.5)
+        layer({"id": there})
 
 
 @pytest.mark.parametrize("rows", [1, 63, 64, 65, 150])

@@ -68,6 +68,12 @@ def test_nan_and_negative_zero_in_folds(op, length):
     np.testing.assert_array_equal(np.signbit(got[1]), np.signbit(want[1]))
 
 
+@pytest.mark.parametrize("values", [range(300), [1e-30, *[1] * 8, 1e20, 1e20, 1e-20], []])
+def test_running_products_overflow_only_where_the_cpus_do(values):
+    x = np.array([values, values], np.float32).T
+    np.testing.assert_array_equal(nt.math.cumprod(nt.constant(x).gpu()), x.cumprod(0), strict=True)
+
+
 @pytest.mark.parametrize("name", sorted(HOST_ONLY))
 def test_host_only_ops_say_so(name):
     case = CASES[name]

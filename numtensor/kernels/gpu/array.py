@@ -54,7 +54,9 @@ class _Flags(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def measured(shape: tuple[int, ...], itemsize: int, given: tuple[int, ...] | None) -> tuple[Any, bool, int, int]:
+def strides_and_sizes(
+    shape: tuple[int, ...], itemsize: int, given: tuple[int, ...] | None
+) -> tuple[Any, bool, int, int]:
     """The given strides or else those without gaps, whether the values lie in C order without gaps, rank and size."""
     gapless = tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
     strides = gapless if given is None else given
@@ -74,7 +76,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     ) -> None:
         self.memory, self.gpu, self.address = memory, memory.gpu, address
         self.shape, self.dtype, self.itemsize = shape, dtype, dtype.itemsize
-        self.strides, self.packed, self.ndim, self.size = measured(shape, dtype.itemsize, strides)
+        self.strides, self.packed, self.ndim, self.size = strides_and_sizes(shape, dtype.itemsize, strides)
 
     @property
     def nbytes(self) -> int:

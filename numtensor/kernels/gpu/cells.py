@@ -16,7 +16,7 @@ FINE = 2**63 - 1  # The first of a call's words, until a step fails.
 COPY_OPERANDS = ("first", "ids", "source", "step", "buckets")
 COMBINE_OPERANDS = ("splits", "starts", "factors", "divisors", "table", "out")
 ROWS_AT_ONCE = 8  # Their loads are under way together.
-ROWS_APART = 8  # Whatever the width, so many rows are whole sectors of memory, which are written without being read.
+ROWS_APART = 8  # Eight rows fill whole 32-byte sectors whatever the width, so a warp writes no partial ones.
 
 
 @scalar

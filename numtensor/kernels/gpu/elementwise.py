@@ -11,7 +11,7 @@ from numtensor.kernels import chains
 from numtensor.kernels.broadcasting import Link
 from numtensor.kernels.codes import PERIODIC
 from numtensor.kernels.compiling import function_from, scalar
-from numtensor.kernels.gpu.array import DeviceArray, measured, on_device
+from numtensor.kernels.gpu.array import DeviceArray, on_device, strides_and_sizes
 from numtensor.kernels.gpu.launching import GpuKernel, stored_dtype
 from numtensor.kernels.gpu.portable import divided
 from numtensor.kernels.gpu.target import cuda
@@ -126,7 +126,7 @@ def _plan(links: tuple[Link, ...], target: Any, *given: Any) -> _Plan:
     inputs = [_Form(*form) for form in given]
     if target is None:
         shape, dtype = np.broadcast_shapes(*[form.shape for form in inputs]), links[-1].dtype
-        target = dtype, shape, measured(shape, dtype.itemsize, None)[0]
+        target = dtype, shape, strides_and_sizes(shape, dtype.itemsize, None)[0]
     arrays = [_Form(*target), *(form for form in inputs if form.strides is not None)]
     sizes, steps = _merged_axes(arrays[0].shape, arrays)
     spans = [_span(sizes, own) for own in steps] if any(own != [1] for own in steps) else []

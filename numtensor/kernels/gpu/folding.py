@@ -1,4 +1,4 @@
-"""Reductions and running totals on a GPU, along the middle axis of (outer, count, inner).
+"""Reductions, running totals and searches on a GPU, along the middle axis of (outer, count, inner).
 
 That axis is cut into parts of `span` values. A team of `lanes` threads works on one part at one inner place, and a
 block holds several teams. `combine` stands for one of the scalar rules, and `Total` for the type in which it works.
@@ -206,10 +206,23 @@ def _scan_parts(
         cuda.syncthreads()
 
 
+@GpuKernel
+def _multiply_in_order(values: Any, count: int, inner: int, out: Any, size: int) -> None:
+    for place in range(cuda.grid(1), size, cuda.gridsize(1)):
+        origin = _part(place, count, inner, 1, count)[1]
+        total = out[origin] = values[origin]
+        for i in range(origin + inner, origin + count * inner, inner):
+            total = out[i] = total * values[i]
+
+
 def accumulate(rule: str, values: Any, axis: int, dtype: Any = None) -> Any:
     """The running totals of the parts' totals tell each part where to start."""
     numbers = _around(values, axis)
     (outer, count, inner), out = numbers.shape, values.gpu.empty(values.shape, dtype or numbers.dtype)
+    if rule == "multiply" and out.dtype.kind == "f":  # A part's product can overflow where the running one does not.
+        lines = outer * inner if count else 0
+        _multiply_in_order(out.gpu, lines, numbers, count, inner, out, lines)
+        return out.astype(values.dtype, copy=False)
     lanes, identity = max(min(-(-count // _PIECE), _most_lanes(inner)), 1), bulk.identity_of(rule, out.dtype)
     span, before = lanes * _PIECE, out
     start = np.array(-0.0 if rule == "add" else identity, out.dtype)  # Adding 0.0 would change a -0.0.

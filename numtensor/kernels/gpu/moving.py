@@ -52,8 +52,9 @@ def take(table: DeviceArray, indices: Any, axis: int) -> DeviceArray:
     """`bulk.take`. Indices from the host are checked there, which spares a wait for the GPU."""
     gpu, rows = table.gpu, table.shape[axis]
     out = gpu.empty(table.shape[:axis] + indices.shape + table.shape[axis + 1 :], table.dtype)
-    checked = type(indices) is DeviceArray and indices.in_range
-    if not checked and (checked := type(indices) is not DeviceArray or not out.size):
+    on_gpu = type(indices) is DeviceArray and out.size > 0
+    checked = not on_gpu or indices.in_range
+    if not on_gpu:
         bulk.check_indices(on_host(indices), rows)
     if out.size:
         width, source, target = _as_words(math.prod(table.shape[axis + 1 :]) * table.itemsize, table, out)

@@ -1,7 +1,7 @@
 """Running a program of steps on a GPU.
 
 Each thread runs a step on a tile of one row, with scratch memory of its own, so the steps are the CPU's. Those of one
-kind that do not depend on each other share a launch, however many columns they serve. `cells` writes the features.
+kind that do not depend on each other share a launch, however many columns they serve. `cells` writes most features.
 """
 
 import collections
@@ -26,7 +26,7 @@ from numtensor.kernels.program import POSITIONS, ROOM, SCRATCH, Explain, Operand
 
 _SCRATCH_BYTES = 1 << 29
 _FIRST_ROOM = 15  # Values in a row.
-_USUAL_ROOM = 120  # Up to this, a call starts with the room that the last one needed.
+_USUAL_ROOM = 120  # Up to this, a call starts with the most room that an earlier one needed.
 _BUSY_THREADS = 1 << 20
 _REMEMBERED_PARTS = 16
 _POSITION_BITS = 44  # A failure is the step's number, and below it the status. It stops the later launches.
@@ -83,6 +83,13 @@ class _Launch(NamedTuple):
     positions: tuple[int, ...]
 
 
+class _Planned(NamedTuple):
+    step: Step
+    kernel: GpuKernel
+    first_word: int
+    uses: int
+
+
 class _Part(NamedTuple):
     """The words for a range of rows, before the addresses of a call are added."""
 
@@ -96,8 +103,8 @@ class GpuProgram(Program):
         super().__init__()
         self.gpu = gpu
         self._launches: dict[_Launch, list[tuple[list[Operand], Explain | None]]] = collections.defaultdict(list)
-        self._steps_before: list[Any] = []  # Before the cells are copied: a step, its kernel, its words and its uses.
-        self._steps_after: list[Any] = []
+        self._steps_before: list[_Planned] = []  # Before the cells are copied.
+        self._steps_after: list[_Planned] = []
         self._copies: list[list[Operand]] = []
         self._combined: list[tuple[int, list[Operand]]] = []
         self._zero = self._operand(np.zeros(1, INT64))
@@ -183,9 +190,9 @@ class GpuProgram(Program):
 
     def finish(self, output_bytes: int) -> None:
         operands = [Operand(offset=cells.FINE)]
-        for (level, *key), uses in sorted(self._launches.items(), key=lambda item: item[0].level):
+        for (level, step, dtype, positions), uses in sorted(self._launches.items(), key=lambda item: item[0].level):
             launches = self._steps_before if level < _WRITING_LEVEL else self._steps_after
-            launches.append((key[0], _driver(*key), 2 * len(operands), len(uses)))
+            launches.append(_Planned(step, _driver(step, dtype, positions), 2 * len(operands), len(uses)))
             for own, explain in uses:
                 operands += [Operand(offset=len(self._explanations)), *own]
                 self._explanations.append(explain)
@@ -226,7 +233,7 @@ class GpuProgram(Program):
             if not tally[1]:
                 tally[:] = on_host(counted)
         if all(tally[1] for tally, _ in self._tallies):
-            self._steps_before = [launch for launch in self._steps_before if launch[0] is not id_steps.count_matches]
+            self._steps_before = [launch for launch in self._steps_before if launch.step is not id_steps.count_matches]
             self._tallies = []
 
     def _lay_out(self, start: int, rows: int, room: int) -> _Part:
@@ -259,7 +266,7 @@ class GpuProgram(Program):
         self._run_steps_on(self._steps_after, words, start, stop)
         return words[:1].item() if self._may_fail else cells.FINE
 
-    def _run_steps_on(self, launches: list[Any], words: DeviceArray, start: int, stop: int) -> None:
+    def _run_steps_on(self, launches: list[_Planned], words: DeviceArray, start: int, stop: int) -> None:
         for _, kernel, first, uses in launches:
             lanes = min(stop - start, max(1, _BUSY_THREADS // uses // 32) * 32)
             kernel(self.gpu, uses * lanes, words, first, uses, lanes, start, stop)
