@@ -150,6 +150,14 @@ def doubled(x):
     return x * 2
 
 
+def test_annotations_are_not_evaluated():
+    @nt.function(input_signature=[nt.TensorSpec([])])
+    def halved(x: OnlyForTypeCheckers):  # noqa: F821
+        return x / 2
+
+    assert float(halved(x=3.0)) == 1.5
+
+
 def test_pickling():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
 

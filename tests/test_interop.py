@@ -117,7 +117,7 @@ def test_workers_and_ranks_share_each_epoch(workers, persistent):
         loader = DataLoader(shard, None, num_workers=workers, persistent_workers=persistent)
         return [[n for batch in loader for n in batch["n"].tolist()] for _ in range(2)]
 
-    first, second = map(list.__add__, epochs(0), epochs(1))
+    first, second = map(list.__add__, epochs(0), epochs(1), strict=True)
     assert sorted(first) == sorted(second) == list(range(50)) and first != second
 
 

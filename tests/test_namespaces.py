@@ -40,6 +40,14 @@ def test_every_public_name_has_a_docstring(module):
     assert [name for name, value in public(module) if not inspect.getdoc(value)] == []
 
 
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_public_annotations_can_be_evaluated(module):
+    """`inspect.signature` evaluates them, and Keras, scikit-learn and notebooks call it."""
+    for name, value in public(module):
+        if inspect.isfunction(value):
+            assert inspect.signature(value) is not None, name
+
+
 @pytest.mark.parametrize("name", [*_ADVICE, *MOVED, *(f"train.{name}" for name in nt.train._IN_GRAPH_MODE)])
 def test_a_moved_name_points_to_names_that_exist(name):
     with pytest.raises(AttributeError) as caught:

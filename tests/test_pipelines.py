@@ -146,7 +146,10 @@ STEPS = {
         lambda ds, n: Dataset.range(1).concatenate(ds).interleave(lambda x: Dataset.range(int(x) % 4), 2, n),
         lambda xs, n: list(interleaved(map(run_of, [0, *xs]), 2, n)),
     ),
-    "zip": (lambda ds, n: Dataset.zip(ds, ds.skip(n)).map(nt.maximum), lambda xs, n: list(map(max, xs, xs[n:]))),
+    "zip": (
+        lambda ds, n: Dataset.zip(ds, ds.skip(n)).map(nt.maximum),
+        lambda xs, n: list(map(max, xs, xs[n:], strict=False)),
+    ),
     "enumerate": (lambda ds, n: ds.enumerate(n).map(nt.add), lambda xs, n: list(map(sum, enumerate(xs, n)))),
     "concatenate": (lambda ds, n: ds.take(n).concatenate(ds), lambda xs, n: xs[:n] + xs),
     "choose": (

@@ -98,7 +98,7 @@ def test_a_mangled_example_is_refused_or_agrees_with_protobuf(row, start, length
     try:
         found = nt.io.parse_single_example(record, SPEC)
         feature = nt.train.Example.FromString(record).features.feature
-    except (errors.InvalidArgumentError, DecodeError):
+    except errors.InvalidArgumentError, DecodeError:
         assert record != serialized(row)
         return
     for key, kind in LISTS.items():

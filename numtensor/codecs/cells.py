@@ -75,7 +75,7 @@ class Field(NamedTuple):
     marks: str = "."
 
     @staticmethod
-    def of_default(name: str, default: Any) -> "Field":
+    def of_default(name: str, default: Any) -> Field:
         """As TensorFlow describes one: by a default value, or by a dtype or an empty tensor if it is required."""
         if isinstance(default, DType | type | np.dtype):
             return Field(name, dtypes.as_dtype(default), required=True)
@@ -108,7 +108,9 @@ class Field(NamedTuple):
         self._refuse_gaps_if_required()
         filler = self.default if self.default is not None else np.nan if dtype.kind == "f" else 0
         values = bulk.select(valid, values, dtype.type(filler))
-        return list(values if self.default is not None or dtype.kind == "f" else map(with_gaps, values, valid))
+        return list(
+            values if self.default is not None or dtype.kind == "f" else map(with_gaps, values, valid, strict=True)
+        )
 
     def _refuse_gaps_if_required(self) -> None:
         if self.required:

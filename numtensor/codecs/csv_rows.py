@@ -47,7 +47,7 @@ class Cells:
         for word in filter(None, gaps):
             kernels.csv_cells.blank(self.data, self.spans, np.frombuffer(word.encode(), BYTE))
 
-    def at(self, rows: Array, places: Array) -> "Cells":
+    def at(self, rows: Array, places: Array) -> Cells:
         """These cells as a single column."""
         return Cells(self.data, self.spans.reshape(-1, self.width, 2)[rows, places].reshape(-1), 1)
 
@@ -81,7 +81,7 @@ class Dialect(NamedTuple):
     gaps: tuple[str, ...]
 
     @staticmethod
-    def of(delimiter: Any, quoting: bool, na_values: Any) -> "Dialect":
+    def of(delimiter: Any, quoting: bool, na_values: Any) -> Dialect:
         if not isinstance(delimiter, str) or len(delimiter.encode()) != 1 or delimiter in '\r\n"':
             raise InvalidArgumentError(f"The delimiter must be one ASCII character; got {delimiter!r}.")
         if isinstance(na_values, Mapping):

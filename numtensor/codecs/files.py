@@ -96,7 +96,7 @@ def opened(path: str, compression: str | None = None) -> Iterator[Callable[[int]
 def _open(path: str) -> Any:
     try:
         return open(path, "rb")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise NotFoundError(f"There is no file {path!r}, from the folder {os.getcwd()!r}.") from None
     except IsADirectoryError:
         raise InvalidArgumentError(

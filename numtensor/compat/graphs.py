@@ -46,7 +46,7 @@ class Graph(Recorder):
         self._lock = threading.RLock()
 
     @contextlib.contextmanager
-    def as_default(self) -> Iterator["Graph"]:
+    def as_default(self) -> Iterator[Graph]:
         """Record this thread's ops in the graph, within a `with` block."""
         with recording.replaced(tracer=self):
             yield self

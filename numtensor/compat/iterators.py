@@ -22,7 +22,7 @@ from numtensor.tensor.variable import Variable
 from numtensor.tracing.stateful import act, results_of, running
 from numtensor.tracing.tracer import common_kind
 
-_BY_HANDLE: "weakref.WeakValueDictionary[bytes, Iterator]" = weakref.WeakValueDictionary()
+_BY_HANDLE: weakref.WeakValueDictionary[bytes, Iterator] = weakref.WeakValueDictionary()
 _HANDLES = itertools.count()
 
 
@@ -113,18 +113,18 @@ class Iterator(Described):
         self._kinds = [spec.abstract() for spec in specs]
 
     @staticmethod
-    def from_structure(output_types: Any, output_shapes: Any = None) -> "Iterator":
+    def from_structure(output_types: Any, output_shapes: Any = None) -> Iterator:
         """An iterator that `make_initializer` can point at any dataset of such elements."""
         return Iterator(_specs(output_types, output_shapes))
 
     @staticmethod
-    def from_string_handle(string_handle: Any, output_types: Any, output_shapes: Any = None) -> "Iterator":
+    def from_string_handle(string_handle: Any, output_types: Any, output_shapes: Any = None) -> Iterator:
         """Whichever iterator a run names, by feeding the value of its `string_handle()`."""
         return Iterator(_specs(output_types, output_shapes), handle=operand(string_handle, dtypes.string))
 
     def _check(self, element_spec: Any) -> None:
         given = [spec.abstract() for spec in self._structure.leaves(element_spec)]
-        if not all(map(Abstract.admits, self._kinds, given)):
+        if not all(map(Abstract.admits, self._kinds, given, strict=True)):
             raise InvalidArgumentError(f"The iterator gives {self.element_spec}, not {element_spec}.")
 
     def make_initializer(self, dataset: Any, name: str | None = None) -> Any:
@@ -176,7 +176,7 @@ def _states() -> dict[Any, Any]:
 
 def _specs(types: Any, shapes: Any) -> Any:
     structure, leaves = nest.flatten(types, lists=True)
-    specs = map(TensorSpec, [None] * len(leaves) if shapes is None else structure.leaves(shapes), leaves)
+    specs = map(TensorSpec, [None] * len(leaves) if shapes is None else structure.leaves(shapes), leaves, strict=True)
     return structure.without_lists().build(specs)
 
 

@@ -49,7 +49,7 @@ class QueueRunner:
             try:
                 while coord is None or not coord.should_stop():
                     enqueue()
-            except (OutOfRangeError, CancelledError):
+            except OutOfRangeError, CancelledError:
                 pass
             except Exception as error:
                 if not sess.closed:

@@ -30,7 +30,7 @@ def at_any_rank(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except (TypeError, OpError):
+        except TypeError, OpError:
             structure, leaves = nest.flatten((args, kwargs), lists=True)
             traced = {at: leaf for at, leaf in enumerate(leaves) if type(leaf) is Tensor and type(leaf._data) is Symbol}
             if recording.open_graph() is None or all(leaf._data.shape is not None for leaf in traced.values()):

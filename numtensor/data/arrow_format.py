@@ -162,7 +162,8 @@ class Writer:
         return self._writer
 
     def write(self, block: Block) -> None:
-        arrays = [array for parts in map(_encoded, block.on(None).columns, self._kinds, self._fixed) for array in parts]
+        encoded = map(_encoded, block.on(None).columns, self._kinds, self._fixed, strict=True)
+        arrays = [array for parts in encoded for array in parts]
         batch = pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
         self._open(batch.schema).write_batch(batch)
 

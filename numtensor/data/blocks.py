@@ -27,30 +27,30 @@ class Block:
         self.columns, self.count, self.error = columns, count, error
 
     @staticmethod
-    def failed(error: Exception) -> "Block":
+    def failed(error: Exception) -> Block:
         if isinstance(error, StopIteration):  # It would end the consumer's loop without a word.
             cause, error = error, RuntimeError("A function of the dataset raised StopIteration.")
             error.__cause__ = cause
         return Block([], 1, error)
 
     @staticmethod
-    def of(elements: Sequence[Sequence[Any]]) -> "Block":
+    def of(elements: Sequence[Sequence[Any]]) -> Block:
         """The block of these elements, each given as the storage of its leaves."""
         return Block([columns.packed(items) for items in zip(*elements, strict=True)], len(elements))
 
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, part: slice) -> "Block":
+    def __getitem__(self, part: slice) -> Block:
         start, stop, _ = part.indices(self.count)
         if stop - start == self.count:
             return self
         return Block([columns.sliced(column, start, stop) for column in self.columns], stop - start)
 
-    def take(self, rows: Array) -> "Block":
+    def take(self, rows: Array) -> Block:
         return Block([columns.taken(column, rows) for column in self.columns], len(rows))
 
-    def on(self, gpu: Any, aside: bool = False) -> "Block":
+    def on(self, gpu: Any, aside: bool = False) -> Block:
         if not OPENED:
             return self
         later: Any = [] if aside else None

@@ -159,8 +159,9 @@ class CsvDataset(Dataset):
             if select_cols is not None:
                 raise InvalidArgumentError("Give either select_cols or exclude_cols, not both.")
             kept = [place for place in range(width) if place not in exclude_cols]
-        places = checked_places(select_cols if exclude_cols is None else kept, len(record_defaults)) or range(width)
-        fields = list(map(Field.of_default, map(str, places), record_defaults))
+        count = len(record_defaults)
+        places = checked_places(select_cols if exclude_cols is None else kept, count) or range(count)
+        fields = list(map(Field.of_default, map(str, places), record_defaults, strict=True))
         names, codec = (
             None if select_cols else list(map(str, range(width))),
             files.checked_compression(compression_type),

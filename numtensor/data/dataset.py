@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
-from numtensor import kernels, ops
+from numtensor import ops
 from numtensor.codecs import files
 from numtensor.data import (
     buffering,
@@ -67,7 +68,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
     # Sources
 
     @staticmethod
-    def from_tensor_slices(tensors: Any, name: str | None = None) -> "Dataset":
+    def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
         """One element for each row of the tensors, arrays, lists or frames in any nesting of dicts and tuples.
 
         A frame becomes a dict of its columns. Rows are taken by position, and the values are copied.
@@ -75,7 +76,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         return _traced(Rows(tensors)) if making_rows() else Dataset(sources.slices(tensors))
 
     @staticmethod
-    def from_tensors(tensors: Any, name: str | None = None) -> "Dataset":
+    def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
         """The one element `tensors`."""
         return _traced(Rows.from_tensors(tensors)) if making_rows() else Dataset(sources.whole(tensors))
 
@@ -87,7 +88,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         args: Sequence[Any] | None = None,
         output_signature: Any = None,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """What `generator(*args)` yields, called anew for each pass. `args` reach it as NumPy values.
 
         Describe an element by `output_signature`, a structure of specs, or by `output_types` and `output_shapes`.
@@ -99,12 +100,12 @@ class Dataset(InGraphs, metaclass=DatasetType):
         if output_signature is None:
             structure, types = nest.flatten(output_types, lists=True)
             shapes = [None] * len(types) if output_shapes is None else structure.leaves(output_shapes)
-            output_signature = structure.build(map(TensorSpec, shapes, types))
+            output_signature = structure.build(map(TensorSpec, shapes, types, strict=True))
         arguments = [convert_to_tensor(value).numpy() for value in (() if args is None else args)]
         return Dataset(sources.Generated(generator, arguments, output_signature))
 
     @staticmethod
-    def range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> "Dataset":
+    def range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> Dataset:
         """The numbers of Python's `range(*args)`."""
         if making_rows():
             return _traced(Rows.range(args, output_type))
@@ -112,7 +113,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         return Dataset(sources.numbers(numbers, dtypes.as_dtype(output_type)))
 
     @staticmethod
-    def counter(start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None) -> "Dataset":
+    def counter(start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None) -> Dataset:
         """The numbers from `start` on."""
         return Dataset(
             sources.counter(whole_number("start", start), whole_number("step", step), dtypes.as_dtype(dtype))
@@ -121,7 +122,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
     @staticmethod
     def list_files(
         file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: str | None = None
-    ) -> "Dataset":
+    ) -> Dataset:
         """The paths that match a pattern or a list of them, shuffled on each pass unless `shuffle` is false.
 
         A wildcard does not match a hidden file, and `**` matches folders at any depth.
@@ -131,7 +132,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         return dataset if shuffle is not None and not shuffle else dataset.shuffle(len(paths), seed)
 
     @staticmethod
-    def load(path: str | os.PathLike[str], element_spec: Any = None, compression: str | None = None) -> "Dataset":
+    def load(path: str | os.PathLike[str], element_spec: Any = None, compression: str | None = None) -> Dataset:
         """What `save` wrote to the folder `path`. The file tells its compression; an `element_spec` is checked."""
         dataset = Dataset(storing.Loaded(Path(path)))
         structure, kinds = dataset._plan.signature
@@ -149,7 +150,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """`map_func` of each element. A tuple is passed as separate arguments.
 
         Write it for one element. It is traced now and then run on many at once, or if that is not possible, as with
@@ -157,15 +158,15 @@ class Dataset(InGraphs, metaclass=DatasetType):
         """
         return Dataset(mapping.Map.of(self._plan, map_func))
 
-    def filter(self, predicate: Function, name: str | None = None) -> "Dataset":
+    def filter(self, predicate: Function, name: str | None = None) -> Dataset:
         """The elements for which `predicate` is true. It runs as in `map`, and a missing answer is false."""
         return Dataset(mapping.Filter(self._plan, predicate, until_false=False))
 
-    def take_while(self, predicate: Function, name: str | None = None) -> "Dataset":
+    def take_while(self, predicate: Function, name: str | None = None) -> Dataset:
         """The elements before the first for which `predicate` is false."""
         return Dataset(mapping.Filter(self._plan, predicate, until_false=True))
 
-    def flat_map(self, map_func: Function, name: str | None = None) -> "Dataset":
+    def flat_map(self, map_func: Function, name: str | None = None) -> Dataset:
         """The elements of the dataset that `map_func` returns for each element."""
         return Dataset(nesting.FlatMap(self._plan, map_func))
 
@@ -177,7 +178,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Like `flat_map`, but `block_length` (1) elements come from each of `cycle_length` (4) datasets in turn."""
         cycle = (
             _USUAL_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else whole_number("cycle_length", cycle_length, 1)
@@ -185,7 +186,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         block = 1 if block_length is None else whole_number("block_length", block_length, 1)
         return Dataset(nesting.Interleave(self._plan, map_func, cycle, block))
 
-    def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> "Dataset":
+    def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> Dataset:
         """The second results of `scan_func(state, element)`, whose first is the next state."""
         return Dataset(Scan(self._plan, initial_state, scan_func, reduces=False))
 
@@ -193,11 +194,11 @@ class Dataset(InGraphs, metaclass=DatasetType):
         """The state after `state = reduce_func(state, element)` for each element."""
         return Dataset(Scan(self._plan, initial_state, reduce_func, reduces=True)).get_single_element()
 
-    def apply(self, transformation_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
+    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
         """`transformation_func(self)`."""
         return Dataset(_plan_of(transformation_func(self)))
 
-    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> "Dataset":
+    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> Dataset:
         """Drop the elements that failed in earlier steps. `log_warning` logs each."""
         return Dataset(selecting.IgnoreErrors(self._plan, bool(log_warning)))
 
@@ -205,7 +206,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
 
     def shuffle(
         self, buffer_size: Any, seed: Any = None, reshuffle_each_iteration: bool | None = True, name: str | None = None
-    ) -> "Dataset":
+    ) -> Dataset:
         """Draw elements at random from a sliding buffer. One as large as the dataset gives a uniform shuffle.
 
         The order depends only on `seed` and on how many passes came before.
@@ -215,12 +216,12 @@ class Dataset(InGraphs, metaclass=DatasetType):
         each_pass = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         return Dataset(selecting.Shuffle(self._plan, size, Chance(seed, each_pass)))
 
-    def take(self, count: Any, name: str | None = None) -> "Dataset":
+    def take(self, count: Any, name: str | None = None) -> Dataset:
         """The first `count` elements, or all for -1."""
         count = whole_number("count", count)
         return Dataset(selecting.Span(self._plan, 0, math.inf if count < 0 else count))
 
-    def skip(self, count: Any, name: str | None = None) -> "Dataset":
+    def skip(self, count: Any, name: str | None = None) -> Dataset:
         """All but the first `count` elements. Refused after a shuffle that changes on each pass; see `split`."""
         count = whole_number("count", count, least=0)
         steps = self._plan.steps(enter=lambda node: node.name not in ("repeat", "cache"))
@@ -231,23 +232,23 @@ class Dataset(InGraphs, metaclass=DatasetType):
             )
         return Dataset(selecting.Span(self._plan, count, math.inf))
 
-    def shard(self, num_shards: Any, index: Any, name: str | None = None) -> "Dataset":
+    def shard(self, num_shards: Any, index: Any, name: str | None = None) -> Dataset:
         """Every `num_shards`-th element, from element `index` on."""
         shards = whole_number("num_shards", num_shards, least=1)
         return Dataset(selecting.Shard(self._plan, shards, whole_number("index", index, 0, shards - 1)))
 
-    def repeat(self, count: Any = None, name: str | None = None) -> "Dataset":
+    def repeat(self, count: Any = None, name: str | None = None) -> Dataset:
         """The elements `count` times over, or endlessly for None or -1."""
         times = -1 if count is None else whole_number("count", count, least=-1)
         return Dataset(selecting.Repeat(self._plan, math.inf if times == -1 else times))
 
-    def unique(self, name: str | None = None) -> "Dataset":
+    def unique(self, name: str | None = None) -> Dataset:
         """The first occurrence of each integer or string."""
         return Dataset(selecting.Unique(self._plan))
 
     def split(
         self, fractions: Sequence[float], *, seed: Any = None, stratify: Any = None, group: Any = None
-    ) -> tuple["Dataset", ...]:
+    ) -> tuple[Dataset, ...]:
         """Divide the elements at random into disjoint parts, which are the same on every pass.
 
         `fractions` add up to 1. Parts keep the elements' order. After a `repeat`, or a `shuffle` that changes on each
@@ -265,7 +266,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
 
     # Batches and windows
 
-    def _batched(self, size: Any, drop_remainder: bool, collate: Collator) -> "Dataset":
+    def _batched(self, size: Any, drop_remainder: bool, collate: Collator) -> Dataset:
         return Dataset(
             grouping.Batch(self._plan, whole_number("batch_size", size, least=1), bool(drop_remainder), collate)
         )
@@ -277,7 +278,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Stack each `batch_size` elements. The last batch may be short, unless `drop_remainder` drops it."""
         return self._batched(batch_size, drop_remainder, Collator(self._plan))
 
@@ -288,7 +289,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         padding_values: Any = None,
         drop_remainder: bool = False,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Like `batch`, but each axis is padded to its size in `padded_shapes`, or for None to the batch's largest.
 
         `padding_values` is one value, or one for each component; by default zero or the empty string.
@@ -301,17 +302,17 @@ class Dataset(InGraphs, metaclass=DatasetType):
         drop_remainder: bool = False,
         row_splits_dtype: Any = dtypes.int64,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Like `batch`, but components whose shape may vary become ragged tensors."""
         if dtypes.as_dtype(row_splits_dtype) is not dtypes.int64:
             raise DTypeError("Row splits are always int64. Leave row_splits_dtype out.")
         return self._batched(batch_size, drop_remainder, RaggedCollator(self._plan))
 
-    def unbatch(self, name: str | None = None) -> "Dataset":
+    def unbatch(self, name: str | None = None) -> Dataset:
         """The slices of each element on its first axis."""
         return Dataset(grouping.Unbatch(self._plan))
 
-    def rebatch(self, batch_size: Any, drop_remainder: bool = False, name: str | None = None) -> "Dataset":
+    def rebatch(self, batch_size: Any, drop_remainder: bool = False, name: str | None = None) -> Dataset:
         """`unbatch` and then `batch`, with one size or with a list of sizes in turn."""
         sizes = [whole_number("batch_size", size, least=1) for size in np.atleast_1d(batch_size).tolist() or [0]]
         if len(set(sizes)) == 1:
@@ -330,7 +331,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         no_padding: bool = False,
         drop_remainder: bool = False,
         name: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Padded batches of elements whose lengths fall between the same two boundaries.
 
         There is one batch size more than there are boundaries. `pad_to_bucket_boundary` pads to the longest length of
@@ -355,7 +356,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
 
     def window(
         self, size: Any, shift: Any = None, stride: Any = 1, drop_remainder: bool = False, name: str | None = None
-    ) -> "Dataset":
+    ) -> Dataset:
         """Datasets of `size` elements, `stride` apart, starting every `shift` elements. Each component gets its own."""
         given = {"size": size, "shift": size if shift is None else shift, "stride": stride}
         size, shift, stride = (whole_number(key, value, least=1) for key, value in given.items())
@@ -364,7 +365,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
     # Several datasets
 
     @staticmethod
-    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> "Dataset":
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
         """The datasets' elements side by side, in the structure that the datasets are given in, up to the shortest."""
         if bool(args) == (datasets is not None):
             raise InvalidArgumentError("Give zip its datasets either by position or as `datasets`.")
@@ -374,29 +375,29 @@ class Dataset(InGraphs, metaclass=DatasetType):
         structure, parts = nest.flatten(tuple(given) if isinstance(given, list) else given)
         return Dataset(combining.Zip(structure, _plans_of(parts)))
 
-    def enumerate(self, start: Any = 0, name: str | None = None) -> "Dataset":
+    def enumerate(self, start: Any = 0, name: str | None = None) -> Dataset:
         """Pairs of an int64 count from `start` and an element."""
         return Dataset.zip(Dataset.counter(start), self)
 
-    def concatenate(self, dataset: "Dataset", name: str | None = None) -> "Dataset":
+    def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
         """These elements, and then those of `dataset`, which have the same structure and dtypes."""
         return Dataset(combining.Concatenate(self._plan, _plan_of(dataset)))
 
     @staticmethod
     def choose_from_datasets(
-        datasets: Sequence["Dataset"], choice_dataset: "Dataset", stop_on_empty_dataset: bool = True
-    ) -> "Dataset":
+        datasets: Sequence[Dataset], choice_dataset: Dataset, stop_on_empty_dataset: bool = True
+    ) -> Dataset:
         """For each of the choices, the next element of that dataset. An empty one ends it or is skipped."""
         return Dataset(combining.Choose(_plans_of(datasets), _plan_of(choice_dataset), bool(stop_on_empty_dataset)))
 
     @staticmethod
     def sample_from_datasets(
-        datasets: Sequence["Dataset"],
+        datasets: Sequence[Dataset],
         weights: Any = None,
         seed: Any = None,
         stop_on_empty_dataset: bool = False,
         rerandomize_each_iteration: bool | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """The next element of a dataset that is chosen at random, by `weights`: a list, or a dataset of lists.
 
         With a `seed`, each pass chooses alike, unless `rerandomize_each_iteration` is true.
@@ -418,7 +419,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
 
     # Keeping and running ahead
 
-    def cache(self, filename: str | os.PathLike[str] = "", name: str | None = None) -> "Dataset":
+    def cache(self, filename: str | os.PathLike[str] = "", name: str | None = None) -> Dataset:
         """Keep the elements of the first whole pass: in memory, or in the file `filename + ".arrow"`.
 
         A file that another pipeline, or other data in memory, wrote is written anew.
@@ -429,23 +430,23 @@ class Dataset(InGraphs, metaclass=DatasetType):
             else buffering.Cache(self._plan)
         )
 
-    def prefetch(self, buffer_size: Any, name: str | None = None) -> "Dataset":
+    def prefetch(self, buffer_size: Any, name: str | None = None) -> Dataset:
         """Prepare `buffer_size` elements, or a block, ahead on another thread. `AUTOTUNE` is a few."""
         size = AUTOTUNE if buffer_size is None else whole_number("buffer_size", buffer_size, least=AUTOTUNE)
         return Dataset(buffering.Prefetch(self._plan, 4 if size == AUTOTUNE else size)) if size else self
 
-    def to_device(self, device: str) -> "Dataset":
+    def to_device(self, device: str) -> Dataset:
         """The same elements on a device, such as "GPU:0", where the later steps then run.
 
         A table in memory is copied once and kept there. Anything else is copied a block at a time on each pass.
         """
         return Dataset(transferring.ToDevice(self._plan, devices.find(device), streamed=False))
 
-    def prefetch_to_device(self, device: str, buffer_size: Any = AUTOTUNE) -> "Dataset":
+    def prefetch_to_device(self, device: str, buffer_size: Any = AUTOTUNE) -> Dataset:
         """Like `prefetch`, and the thread also copies the elements to a device, while that works on earlier ones."""
         return Dataset(transferring.ToDevice(self._plan, devices.find(device), streamed=True)).prefetch(buffer_size)
 
-    def progress(self, desc: str | None = None, **options: Any) -> "Dataset":
+    def progress(self, desc: str | None = None, **options: Any) -> Dataset:
         """Show a tqdm bar during each pass, with the total if it is known. `options` go to tqdm."""
         return Dataset(buffering.Progress(self._plan, {"desc": desc, **options}))
 
@@ -493,7 +494,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         if sum(map(len, blocks)) != 1:
             raise InvalidArgumentError(f"The dataset has {'more than one element' if blocks else 'no elements'}.")
         structure, kinds = self._plan.signature
-        return structure.build(map(next, map(tensors, blocks[0].columns, kinds)))
+        return structure.build(map(next, map(tensors, blocks[0].columns, kinds, strict=True)))
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each element and a column for each component. For batches, `unbatch` first."""
@@ -504,7 +505,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         return reports.explain(self._plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (kernels.compiling.pickle_by_value(self._plan),)
+        return _unpickled, (cloudpickle.dumps(self._plan),)
 
     def __repr__(self) -> str:
         return f"<Dataset element_spec={self.element_spec}>"

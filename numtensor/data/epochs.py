@@ -24,20 +24,20 @@ class Epoch(NamedTuple):
     turns: tuple[int, ...] = ()
 
     @staticmethod
-    def upcoming(chances: list[Chance]) -> "Epoch":
+    def upcoming(chances: list[Chance]) -> Epoch:
         return Epoch({chance: (chance.seed, chance.passes + 1) for chance in chances}, _loader_turn())
 
-    def begin(self) -> "Epoch":
+    def begin(self) -> Epoch:
         """Count this pass, so that the next differs."""
         for chance, (seed, number) in self.passes.items():
             chance.seed, chance.passes = seed, number
         return self
 
-    def first(self) -> "Epoch":
+    def first(self) -> Epoch:
         """The first pass. A cache always fills from it, so that an unfinished pass agrees with the kept one."""
         return Epoch({chance: (seed, 1) for chance, (seed, _) in self.passes.items()})
 
-    def within(self, turn: int) -> "Epoch":
+    def within(self, turn: int) -> Epoch:
         return Epoch(self.passes, (*self.turns, turn))
 
     def when(self, chance: Chance) -> tuple[int, ...]:

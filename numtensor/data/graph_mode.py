@@ -1,5 +1,6 @@
 """What a dataset needs for TensorFlow 1's graphs. The graph that is open does the work."""
 
+import annotationlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -52,6 +53,11 @@ def by_any_open_graph(make: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+def _returned_by(method: Callable[..., Any]) -> str | None:
+    """As text, because the class that it names does not exist yet."""
+    return annotationlib.get_annotations(method, format=annotationlib.Format.STRING).get("return")
+
+
 class DatasetType(type):
     """Has `by_any_open_graph` wrap the constructor, and each public method that returns a dataset."""
 
@@ -65,7 +71,7 @@ class DatasetType(type):
     def __init__(cls, *definition: Any) -> None:
         super().__init__(*definition)
         for name, method in definition[2].items():
-            if name[0] != "_" and getattr(method, "__annotations__", {}).get("return") == "Dataset":
+            if name[0] != "_" and callable(method) and _returned_by(method) == "Dataset":
                 MAKE_DATASETS.add(name)
                 wrapped = by_any_open_graph(getattr(cls, name))
                 setattr(cls, name, staticmethod(wrapped) if isinstance(method, staticmethod) else wrapped)

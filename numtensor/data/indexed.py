@@ -85,13 +85,13 @@ class Indexed(NamedTuple):
     steps: tuple[Any, ...] = ()
 
     @staticmethod
-    def of(source: Source) -> "Indexed":
+    def of(source: Source) -> Indexed:
         return Indexed(source, orders.Rows(source.rows))
 
-    def reordered(self, kind: type[orders.Order], *arguments: Any) -> "Indexed":
+    def reordered(self, kind: type[orders.Order], *arguments: Any) -> Indexed:
         return self._replace(order=kind(self.order, *arguments))
 
-    def then(self, step: Any) -> "Indexed":
+    def then(self, step: Any) -> Indexed:
         return self._replace(steps=(*self.steps, step))
 
     @property

@@ -101,7 +101,9 @@ def _by_block(plan: Node, request: Request, numpy: bool) -> abc.Iterator[abc.Ite
         structure, kinds = plan.signature
         paths = paths or (structure.paths() if numpy else [])
         elements = structure.zip(
-            map(_arrays, block.columns, kinds, paths) if numpy else map(tensors, block.columns, kinds)
+            map(_arrays, block.columns, kinds, paths, strict=True)
+            if numpy
+            else map(tensors, block.columns, kinds, strict=True)
         )
         yield elements if kinds else itertools.islice(elements, block.count)
 

@@ -34,7 +34,7 @@ class Map(Peeking):
             raise early[0].error
 
     @staticmethod
-    def of(parent: Node, function: Callable[..., Any]) -> "Map":
+    def of(parent: Node, function: Callable[..., Any]) -> Map:
         stage = Stage(function, parent.signature, parent.exact)
         fused = type(parent) is Map and not parent._beside and stage.absorb(parent.stage)
         return Map(parent.parent if fused else parent, stage)

@@ -149,7 +149,8 @@ class FlatMap(Peeking):
         draws.go_to(position)
         outer, current.random_keys = current.random_keys, draws
         try:
-            plan = getattr(inner := call(self._function, structure.build(map(tensor_of, leaves, kinds))), "_plan", None)
+            inner = call(self._function, structure.build(map(tensor_of, leaves, kinds, strict=True)))
+            plan = getattr(inner, "_plan", None)
             if not isinstance(plan, Node):
                 raise DTypeError(f"The function for {self.name} must return a Dataset; got {inner!r}.")
             if self._seen is None and plan.signature is not NO_ELEMENTS:

@@ -23,7 +23,7 @@ class Signature(NamedTuple):
     structure: Structure
     kinds: Sequence[Abstract]
 
-    def places_of(self, other: "Signature") -> list[int]:
+    def places_of(self, other: Signature) -> list[int]:
         """Where `other`, whose dicts may be in another order, has each of these leaves."""
         places = self.structure.leaves(other.structure.build(range(len(other.kinds))))
         if not all(type(place) is int for place in places):
@@ -31,7 +31,7 @@ class Signature(NamedTuple):
         return places
 
     @staticmethod
-    def common(signatures: Sequence["Signature"]) -> "Signature":
+    def common(signatures: Sequence[Signature]) -> Signature:
         signatures = [own for own in signatures if own is not NO_ELEMENTS] or signatures
         rows = [[own.kinds[place] for place in signatures[0].places_of(own)] for own in signatures]
         return Signature(
@@ -57,7 +57,7 @@ class Request(NamedTuple):
     grain: float = 1
     tolerant: bool = False
 
-    def unaligned(self) -> "Request":
+    def unaligned(self) -> Request:
         """For the parent of a step that cannot tell how many elements it will need."""
         return Request(self.epoch, 0, math.inf, 1 if self.grain < math.inf else math.inf, self.tolerant)
 
@@ -69,16 +69,16 @@ class Node:
     seeks = False  # Whether `_blocks` starts at `request.start`, without making the elements before.
     chance: Chance | None = None
 
-    def __init__(self, *parents: "Node") -> None:
+    def __init__(self, *parents: Node) -> None:
         self.parents = parents
         # A function that runs eagerly tells its shapes only by its first result, and later ones may differ.
         self.exact: bool = all(parent.exact for parent in parents)
 
     @property
-    def parent(self) -> "Node":
+    def parent(self) -> Node:
         return self.parents[0]
 
-    def on(self, parent: "Node") -> Self:
+    def on(self, parent: Node) -> Self:
         """The same step after another parent."""
         node = copy.copy(self)
         node.parents = (parent,)
@@ -112,7 +112,7 @@ class Node:
         """How the step runs, for `explain`."""
         return "by row numbers" if self.indexed() is not None else "a block at a time"
 
-    def steps(self, enter: Callable[["Node"], bool] = lambda node: True) -> list["Node"]:
+    def steps(self, enter: Callable[[Node], bool] = lambda node: True) -> list[Node]:
         """This node and those before it, each once. Only the parents of nodes that `enter` accepts are visited."""
         found: dict[Node, None] = {}
         waiting = [self]
@@ -129,7 +129,7 @@ class Node:
         """Whether this step may put other rows at a position on each pass."""
         return False
 
-    def indexed(self) -> "Indexed | None":
+    def indexed(self) -> Indexed | None:
         """The same elements by random access, if that is possible."""
         return None
 

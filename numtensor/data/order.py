@@ -26,7 +26,7 @@ class Order:
     has_short_batches = False
     reshuffles = False
 
-    def __init__(self, parent: "Order") -> None:
+    def __init__(self, parent: Order) -> None:
         self.parent, self.padded_shape = parent, parent.padded_shape
         self.has_short_batches, self.reshuffles = parent.has_short_batches, parent.reshuffles
 

@@ -130,7 +130,7 @@ class _Running:
         self._stage, self._rules, self._terms = stage, rules, optimized(stage.trace.plain._replace(ending=terms))
 
     @staticmethod
-    def of(stage: Stage, leaves: int) -> "_Running | None":
+    def of(stage: Stage, leaves: int) -> _Running | None:
         if (
             stage.trace is None
             or stage.effect is not Effect.NONE

@@ -108,7 +108,7 @@ class Stage:
     def is_pure(self) -> bool:
         return self.effect is Effect.NONE and self._exact
 
-    def absorb(self, first: "Stage") -> bool:
+    def absorb(self, first: Stage) -> bool:
         """Become `first` and then this, as one graph, if the two are pure and no check of `first` would be lost."""
         if not (self.is_pure and first.is_pure and self.trace and first.trace):
             return False
@@ -151,7 +151,7 @@ class Stage:
 
     def takes(self, block: Block) -> bool:
         """Whether the graph was traced for elements like these."""
-        return self.trace is not None and (self._exact or all(map(_fits, block.columns, self.given.kinds)))
+        return self.trace is not None and (self._exact or all(map(_fits, block.columns, self.given.kinds, strict=True)))
 
     def on_block(self, block: Block, draws: Draws | None = None) -> tuple[Block, int]:
         """The results, and the size in bytes of the largest column on the way."""
@@ -169,7 +169,9 @@ class Stage:
             if traced and self.trace is not None:
                 return execute(self.trace.graph, list(leaves))
             return self._converted(
-                self._how(self.function, self.given.structure.build(map(tensor_of, leaves, self.given.kinds)))
+                self._how(
+                    self.function, self.given.structure.build(map(tensor_of, leaves, self.given.kinds, strict=True))
+                )
             )
         except Exception as error:
             return error

@@ -51,42 +51,42 @@ class Rows:
     def rows(self) -> Any:
         return self._structure.build(self._leaves)
 
-    def _each(self, change: Callable[[Tensor], Tensor]) -> "Rows":
+    def _each(self, change: Callable[[Tensor], Tensor]) -> Rows:
         return Rows(self._structure.build(map(change, self._leaves)))
 
     @staticmethod
-    def from_tensors(tensors: Any) -> "Rows":
+    def from_tensors(tensors: Any) -> Rows:
         return Rows(tensors)._each(lambda x: x[None])
 
     @staticmethod
-    def range(arguments: tuple[Any, ...], dtype: Any) -> "Rows":
+    def range(arguments: tuple[Any, ...], dtype: Any) -> Rows:
         start, stop, step = (0, *arguments, 1) if len(arguments) == 1 else (*arguments, 1)[:3]
         start, stop, step = (size_argument("An argument of range", bound, None) for bound in (start, stop, step))
         count = _bounded(ops.maximum(-((start - stop) // step), 0))
         return Rows(ops.cast(ops.range(count) * step + start, dtype))
 
     @staticmethod
-    def zip(datasets: Any) -> "Rows":
+    def zip(datasets: Any) -> Rows:
         structure, parts = nest.flatten(datasets)
         whole = Rows(structure.build(part.rows for part in parts))
         return whole.take(ops.reduce_min([ops.cast(sizes(x)[0], "int64") for x in whole._leaves]))
 
-    def map(self, map_func: Callable[..., Any], *hints: Any, **named_hints: Any) -> "MappedRows":
+    def map(self, map_func: Callable[..., Any], *hints: Any, **named_hints: Any) -> MappedRows:
         return MappedRows(self, (map_func,))
 
-    def take(self, count: Any, name: str | None = None) -> "Rows":
+    def take(self, count: Any, name: str | None = None) -> Rows:
         count = _bounded(size_argument("count", count), None)
         return self._each(lambda x: x[:count])
 
-    def skip(self, count: Any, name: str | None = None) -> "Rows":
+    def skip(self, count: Any, name: str | None = None) -> Rows:
         count = _bounded(size_argument("count", count), None)
         return self._each(lambda x: x[count:])
 
-    def repeat(self, count: Any = None, name: str | None = None) -> "Rows":
+    def repeat(self, count: Any = None, name: str | None = None) -> Rows:
         count = _bounded(size_argument("count", count))
         return self._each(lambda x: ops.tile(x, [count, *[1] * (x.ndim - 1)]))
 
-    def batch(self, batch_size: int, drop_remainder: bool = False, **hints: Any) -> "Rows":
+    def batch(self, batch_size: int, drop_remainder: bool = False, **hints: Any) -> Rows:
         size = int(batch_size)
         if size > 0 and drop_remainder:
             return self._each(
@@ -116,7 +116,7 @@ class MappedRows:
     source: Rows
     functions: tuple[Callable[..., Any], ...]
 
-    def map(self, map_func: Callable[..., Any], *hints: Any, **named_hints: Any) -> "MappedRows":
+    def map(self, map_func: Callable[..., Any], *hints: Any, **named_hints: Any) -> MappedRows:
         return MappedRows(self.source, (*self.functions, map_func))
 
 

@@ -6,7 +6,8 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from numtensor import kernels
+import cloudpickle
+
 from numtensor.errors import DTypeError
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class FeatureColumn(PicklesFunctions):
     def _inner(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _INNER_FIELDS if name in vars(self)}
 
-    def walk(self) -> list["FeatureColumn"]:
+    def walk(self) -> list[FeatureColumn]:
         """The columns inside this one, and then itself."""
         found: list[FeatureColumn] = []
         for name in _INNER_FIELDS:
@@ -119,7 +120,7 @@ class _ByValue:
         self._function = function
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (kernels.compiling.pickle_by_value(self._function),)
+        return pickle.loads, (cloudpickle.dumps(self._function),)
 
 
 class CategoricalColumn(FeatureColumn):
@@ -131,7 +132,7 @@ class CategoricalColumn(FeatureColumn):
         raise NotImplementedError
 
     @property
-    def innermost(self) -> "CategoricalColumn":
+    def innermost(self) -> CategoricalColumn:
         """The column that makes the ids, without any weights or sequence around it."""
         inner = getattr(self, "categorical_column", None)
         return self if inner is None else inner.innermost
@@ -140,7 +141,7 @@ class CategoricalColumn(FeatureColumn):
         """A readable name for each id."""
         return [f"{self.name}#{bucket}" for bucket in range(self.num_buckets)]
 
-    def lower_ids(self, lowering: "Lowering") -> "Ids":
+    def lower_ids(self, lowering: Lowering) -> Ids:
         """Add the steps that compute the ids."""
         raise NotImplementedError
 
@@ -164,7 +165,7 @@ class DenseColumn(FeatureColumn):
             return self.counted.bucket_names()
         return [f"{self.name}[{index}]" for index in range(self.width)]
 
-    def lower_values(self, lowering: "Lowering", out: Any, stride: int) -> None:
+    def lower_values(self, lowering: Lowering, out: Any, stride: int) -> None:
         """Add the steps that write the floats. Not called for a column of counts."""
         raise NotImplementedError
 

@@ -218,7 +218,7 @@ def datetime_column(
         raise InvalidArgumentError(f"The parts of {key!r} must be different ones of {', '.join(PARTS)}; got {parts!r}.")
     try:
         arrow("hour", pa.array([0], pa.timestamp("us", timezone)))
-    except (pa.ArrowException, TypeError):
+    except pa.ArrowException, TypeError:
         raise InvalidArgumentError(
             f"The timezone of {key!r} must be a name like 'Asia/Tokyo'; got {timezone!r}."
         ) from None

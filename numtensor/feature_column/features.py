@@ -191,17 +191,17 @@ class Feature:
         marked = values == (b"" if isinstance(self.values, Strings) else -1)
         return self.value_at(int(np.argmax(present.astype(int) + (present & ~marked))))
 
-    def as_missing(self, text: bool) -> "Feature":
+    def as_missing(self, text: bool) -> Feature:
         """Gaps of the other kind, text or numbers, in the same rows."""
         shape = self.values.shape
         gaps = Strings(Words(pa.nulls(math.prod(shape), BINARY)), None, shape) if text else None
         return self._with_values(moved(np.full(shape, np.nan) if gaps is None else gaps, gpu_of(self.values)))
 
-    def on(self, gpu: Any) -> "Feature":
+    def on(self, gpu: Any) -> Feature:
         return self if gpu_of(self.values) is gpu else self._with_values(moved(self.values, gpu))
 
     @staticmethod
-    def of_words(key: str, words: Words, gpu: Any) -> "Feature":
+    def of_words(key: str, words: Words, gpu: Any) -> Feature:
         """A dictionary as a column. On a GPU a null word counts as empty, since no code points at it there."""
         feature = Feature(key, Strings(words))
         if gpu is not None:
@@ -209,7 +209,7 @@ class Feature:
             feature.layout, feature.words = ("offsets", _INT64, False, ()), (offsets.address, 0, 0, data.address)
         return feature
 
-    def _with_values(self, values: Dense) -> "Feature":
+    def _with_values(self, values: Dense) -> Feature:
         if self.splits is None:
             return Feature(self.key, values)
         feature = Feature(self.key, Ragged(values, self.splits))

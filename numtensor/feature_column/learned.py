@@ -36,8 +36,11 @@ class _Spread(NamedTuple):
     moments: Moments
     quantiles: list[Quantiles]  # For each of a row's numbers, if medians are needed.
 
-    def merged(self, other: "_Spread") -> "_Spread":
-        return _Spread(self.moments.merged(other.moments), list(map(Quantiles.merged, self.quantiles, other.quantiles)))
+    def merged(self, other: _Spread) -> _Spread:
+        return _Spread(
+            self.moments.merged(other.moments),
+            list(map(Quantiles.merged, self.quantiles, other.quantiles, strict=True)),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from numtensor.kernels.memory import INT64, address_of, allocate, step_dtype
 from numtensor.kernels.program import POSITIONS, ROOM, Explain, Operand, Program
 from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.strings import Words
-
-Result = TypeVar("Result")
 
 OUTPUT_WORDS = 3  # `bound` is a zero, the outputs' addresses, the features' words, and then the late arrays' addresses.
 
@@ -47,13 +45,13 @@ class Texts(NamedTuple):
 
 
 class IdRule(Protocol):
-    def __call__(self, lowering: "Lowering", source: "Source") -> Operand: ...
+    def __call__(self, lowering: Lowering, source: Source) -> Operand: ...
 
 
 class UnfitInputError(DTypeError):
     """An input is not of the kind that a column needs. A `replacement` holds the same values in a form that may be."""
 
-    source: "Source"
+    source: Source
     replacement: Feature | None
 
 
@@ -72,7 +70,7 @@ class Source:
         names = (*BOUND_WORDS[self.layout.form], "splits")
         self.words = {name: Operand(first_word + offset) for offset, name in enumerate(names)}
 
-    def without_markers(self) -> "Source":
+    def without_markers(self) -> Source:
         return Source(self.index, self.feature, self._first_word, markers=False)
 
     def tile_operands(self) -> dict[str, Any]:
@@ -130,7 +128,7 @@ class Lowering:
     def source(self, name: Hashable) -> Source:
         return self._sources[name]
 
-    def once(self, key: Hashable, lower: Callable[[], Result]) -> Result:
+    def once[Result](self, key: Hashable, lower: Callable[[], Result]) -> Result:
         """Share steps between columns that need the same thing."""
         if key not in self._done:
             self._done[key] = lower()

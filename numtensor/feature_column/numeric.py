@@ -34,7 +34,7 @@ class NumericColumn(DenseColumn):
     normalizer_fn: Callable[[Any], Any] | None
     origin: DerivedInput | None = field(default=None, kw_only=True)
 
-    def with_origin(self, origin: DerivedInput) -> "NumericColumn":
+    def with_origin(self, origin: DerivedInput) -> NumericColumn:
         return replace(self, origin=origin)
 
     @property

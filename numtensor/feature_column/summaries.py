@@ -31,12 +31,12 @@ class Moments(NamedTuple):
     squares: Array
 
     @staticmethod
-    def of(values: Array) -> "Moments":
+    def of(values: Array) -> Moments:
         found = np.empty((3, values.shape[1]))
         kernels.statistics.moments(contiguous(values.T).reshape(-1), len(values), *found)
         return Moments(found[0].astype(np.int64), found[1], found[2])
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Moments) -> Moments:
         counts, distance = self.counts + other.counts, other.means - self.means
         share = other.counts / np.maximum(counts, 1)
         with np.errstate(all="ignore"):
@@ -51,7 +51,7 @@ class Ranks(NamedTuple):
     weights: Array
 
     @staticmethod
-    def joined(parts: "list[Ranks]") -> "Ranks":
+    def joined(parts: list[Ranks]) -> Ranks:
         if len(parts) == 1:
             return parts[0]
         values, weights = map(np.concatenate, zip(*parts, strict=True))
@@ -59,12 +59,12 @@ class Ranks(NamedTuple):
         values = values[order]
         return Ranks(values, weights[order].astype(np.float64))._grouped(values[1:] != values[:-1])
 
-    def _grouped(self, differs: Array) -> "Ranks":
+    def _grouped(self, differs: Array) -> Ranks:
         """A value joins the one before it, unless it `differs`."""
         starts = np.flatnonzero(np.append(len(self.values) > 0, differs))
         return Ranks(self.values[starts], np.add.reduceat(self.weights, starts))
 
-    def thinned(self) -> "Ranks":
+    def thinned(self) -> Ranks:
         """No rank moves by more than 1 / KEPT_QUANTILES, and a value that is more frequent than that stays alone."""
         if len(self.values) <= KEPT_QUANTILES:
             return self
@@ -83,7 +83,7 @@ class Quantiles(NamedTuple):
     levels: dict[int, Ranks]
 
     @staticmethod
-    def of(values: Array) -> "Quantiles":
+    def of(values: Array) -> Quantiles:
         flat = values.reshape(-1)
         if flat.dtype.kind == "i" and flat.size and int(flat.max()) - (low := int(flat.min())) < KEPT_QUANTILES:
             counts = np.bincount(flat.astype(np.int64, copy=False) - low if low else flat)
@@ -95,7 +95,7 @@ class Quantiles(NamedTuple):
         finite = np.isfinite(distinct)
         return Quantiles({0: Ranks(distinct[finite].astype(np.float64), counts[finite]).thinned()})
 
-    def merged(self, other: "Quantiles") -> "Quantiles":
+    def merged(self, other: Quantiles) -> Quantiles:
         levels = dict(self.levels)
         for level, ranks in other.levels.items():
             while level in levels:
@@ -204,7 +204,7 @@ class Counts(NamedTuple):
     capacity: int | None = None
     is_added_up: bool = False
 
-    def merged(self, other: "Counts") -> "Counts":
+    def merged(self, other: Counts) -> Counts:
         parts = [part for part in (*self.parts, *other.parts) if len(part)]
         if len({pa.types.is_integer(part["values"].type) for part in parts}) > 1:
             raise DTypeError(f"Column {self.key!r} has text in some batches and numbers in others. Convert all to one.")
@@ -212,7 +212,7 @@ class Counts(NamedTuple):
         # Waiting until the parts have doubled keeps the work linear.
         return counts._added_up() if parts and sum(map(len, parts)) > 2 * len(parts[0]) + 4096 else counts
 
-    def _added_up(self) -> "Counts":
+    def _added_up(self) -> Counts:
         kinds = {part["values"].type for part in self.parts}
         parts = self.parts
         if len(kinds) > 1:

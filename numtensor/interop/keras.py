@@ -76,7 +76,7 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
                 prepared[name.format(number)] = padded(Ragged(values, splits), np.zeros((), values.dtype), width)  # type: ignore[assignment]
         return prepared
 
-    def dataset(self, dataset: data.Dataset, batch_size: int | None = None) -> "PreparedDataset":
+    def dataset(self, dataset: data.Dataset, batch_size: int | None = None) -> PreparedDataset:
         """A `Dataset` of features, `(features, labels)` or `(features, labels, weights)`, for Keras."""
         return PreparedDataset(dataset, self, batch_size)
 

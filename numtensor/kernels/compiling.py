@@ -14,16 +14,14 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba import cloudpickle, types
+from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 Bytes = Annotated[Any, types.uint8]
 Int32s = Annotated[Any, types.int32]
@@ -49,17 +47,17 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def scalar(function: Function) -> Function:
+def scalar[Function: Callable[..., Any]](function: Function) -> Function:
     """Make `function` callable from kernels. It stays an ordinary Python function."""
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
-def approximation(function: Function) -> Function:
+def approximation[Function: Callable[..., Any]](function: Function) -> Function:
     """A `scalar` whose products and sums may be fused, which changes their last bit."""
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, fastmath={"contract"}, **_OPTIONS)(function)
 
 
-def reordered(function: Function) -> Function:
+def reordered[Function: Callable[..., Any]](function: Function) -> Function:
     """A `scalar` whose sums a loop may take in any order, and so in vectors."""
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)(function)
 
@@ -75,7 +73,7 @@ def function_from(source: str, name: str, names: dict[str, Any]) -> Any:
     """The function that generated source defines."""
     namespace = {**names, "__name__": __name__}
     # Numba only caches a function that names a real file, and then reads that file from the function's first line on.
-    # Python 3.13 refuses to do so from within a docstring, so the source is placed on this very definition.
+    # Python refuses to do so from within a docstring, so the source is placed on this very definition.
     placed = "\n" * (function_from.__code__.co_firstlineno - 1) + source.lstrip()
     exec(compile(placed, __file__, "exec"), namespace)
     return namespace[name]
@@ -94,7 +92,7 @@ class Kernel:
         ]
         self._compiled: dict[tuple[np.dtype[Any], ...], Callable[..., Any]] = {}
 
-    def specialised(self, variant: str, **names: Any) -> "Kernel":
+    def specialised(self, variant: str, **names: Any) -> Kernel:
         """The same loop, with other functions behind these global names."""
         return Kernel(with_globals(self._body, **names), variant)
 
@@ -165,11 +163,6 @@ def _array_type(dtype: np.dtype[Any], readonly: bool) -> Any:
     return types.Array(numba.from_dtype(dtype), 1, "C", readonly=readonly)
 
 
-def pickle_by_value(value: object) -> bytes:
-    """Pickle lambdas and local functions too, with the cloudpickle that Numba ships."""
-    return cloudpickle.dumps(value)
-
-
 def _parameter_types(body: Callable[..., Any], container: Callable[[Any], Any]) -> tuple[Any, ...]:
     annotations = [parameter.annotation for parameter in inspect.signature(body).parameters.values()]
     return tuple(types.int64 if kind is int else container(kind.__metadata__[0]) for kind in annotations)
@@ -182,7 +175,7 @@ def compile_cached(jit: Any, body: Callable[..., Any], signature: Any, variant: 
     function.__qualname__ = f"{body.__name__}_{variant}_{_build_digest()}"
     try:
         return jit(signature, cache=True, **options)(function)
-    except (RuntimeError, OSError):  # No cache folder is writable, or the disk is full.
+    except RuntimeError, OSError:  # No cache folder is writable, or the disk is full.
         return jit(signature, **options)(function)
 
 

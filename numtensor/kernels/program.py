@@ -60,7 +60,7 @@ class Program:
 
     def add(
         self,
-        step: "Step",
+        step: Step,
         dtype: np.dtype[Any] | None = None,
         *,
         writes: bool = False,

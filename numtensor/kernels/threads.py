@@ -6,12 +6,8 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from numtensor import settings
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 # Waking a thread takes some 50 microseconds, which smaller tasks do not earn back.
 _TASK_NANOSECONDS = 60_000
@@ -40,7 +36,7 @@ def worth_splitting(nanoseconds: float) -> bool:
     return nanoseconds >= 2 * _TASK_NANOSECONDS
 
 
-def in_parts(function: Callable[[int, int], Result], rows: int, nanoseconds: float) -> list[Result]:
+def in_parts[Result](function: Callable[[int, int], Result], rows: int, nanoseconds: float) -> list[Result]:
     """Call `function(start, stop)` on ranges that cover `rows` rows, which take about `nanoseconds` in all."""
     if not (rows and worth_splitting(nanoseconds)):
         return [function(0, rows)]
@@ -49,7 +45,7 @@ def in_parts(function: Callable[[int, int], Result], rows: int, nanoseconds: flo
     return parallel_map(lambda start: function(start, min(start + size, rows)), range(0, rows, size))
 
 
-def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def parallel_map[Task, Result](function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Return `[function(task) for task in tasks]`, computed by the calling thread and the pool together.
 
     The error of the earliest failed task is raised, as in a loop. Calls from inside a task run serially.
@@ -89,7 +85,7 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
     return [results[index] for index in range(len(tasks))]
 
 
-def streamed(function: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
+def streamed[Task, Result](function: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
     """`map(function, tasks)`, a few at a time. Threads take turns at `tasks`, so one reads while the others compute.
 
     An error comes after the results before it. The first two tasks run alone, so a short stream wakes no thread.

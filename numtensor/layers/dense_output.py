@@ -30,7 +30,7 @@ _ADVICE = "Use layer.sparse(batch), an embedding_column in place of wide indicat
 def encode_dense(encoder: Encoder, batch: Any) -> Array:
     values, width = encoder.fetch(batch), encoder.width
     if _is_long(values[0]) and not (OPENED and gpu_of(getattr(values[0], "_data", None))):
-        values = list(map(_sliceable, encoder.keys, values))
+        values = list(map(_sliceable, encoder.keys, values, strict=True))
         sliceable = all(value.shape and not isinstance(value, Sparse) for value in values)
         on_cpu = not OPENED or not (any(map(gpu_of, values)) or (current.scope and current.scope.gpu))
         if sliceable and on_cpu and any(isinstance(value, _Unconverted) for value in values):

@@ -70,7 +70,7 @@ class Encoder:
 
     def read(self, values: list[Any]) -> list[Feature]:
         """The values as features, if they have equally many rows."""
-        features = list(map(Feature, self.keys, values))
+        features = list(map(Feature, self.keys, values, strict=True))
         self.check_rows([feature.rows for feature in features])
         return features
 
@@ -97,7 +97,7 @@ class Encoder:
             return
         layouts, plain = (
             (write, None, *[feature.layout for feature in features]),
-            tuple(map(is_plain, values, features)),
+            tuple(map(is_plain, values, features, strict=True)),
         )
         if (lowered := self._programs.get(layouts)) is None or 2 * sum(plain) <= len(plain):
             self.shortcut = None

@@ -24,7 +24,7 @@ class Summary(NamedTuple):
     parts: list[Any]
     classes: Counts
 
-    def merged(self, other: "Summary") -> "Summary":
+    def merged(self, other: Summary) -> Summary:
         parts = [mine.merged(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)]
         return Summary(self.rows + other.rows, parts, self.classes.merged(other.classes))
 

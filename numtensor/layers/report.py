@@ -46,7 +46,7 @@ class _Tally(NamedTuple):
     total: Any
     values: Any
 
-    def merged(self, other: "_Tally") -> "_Tally":
+    def merged(self, other: _Tally) -> _Tally:
         return _Tally(self.gaps + other.gaps, self.total + other.total, self.values.merged(other.values))
 
 
@@ -164,7 +164,10 @@ class Report(Sequence[FeatureReport]):
         for own in self._features:
             bars = "".join(_BLOCKS[int(np.ceil(height * 8))] for height in _heights(own))
             tails.append(f"{bars:<{_BINS}} {_caption(own)}")
-        lines = ("  ".join([*map(str.ljust, cells, widths), tail]) for cells, tail in zip(table, tails, strict=True))
+        lines = (
+            "  ".join([*map(str.ljust, cells, widths, strict=False), tail])
+            for cells, tail in zip(table, tails, strict=True)
+        )
         return "\n".join([f"{self.rows:,} rows", *lines])
 
     def _repr_html_(self) -> str:
@@ -209,7 +212,7 @@ def report(columns: Sequence[FeatureColumn], data: Any) -> Report:
     for batch, _ in batches.batches(data, batch_keys(features)):
         if count := batches.rows_in(batch):
             own = [_tally(column, batch) for column in features]
-            rows, tallies = rows + count, list(map(_Tally.merged, tallies, own)) or own
+            rows, tallies = rows + count, list(map(_Tally.merged, tallies, own, strict=False)) or own
     found: dict[str, FeatureReport] = {}
     taken = {column.name for column in features}
     for column, tally in zip(features, tallies, strict=False):

@@ -1,7 +1,7 @@
 """Reading the arguments of ops: operands, axes, and sizes that a trace may not know yet."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from numtensor.tensor.storage import read_only
 from numtensor.tensor.symbol import Abstract, Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 
-Size: TypeAlias = Any  # An int or, in a trace, an int64 tensor of rank 0.
-Shape: TypeAlias = tuple[Any, ...]
+type Size = Any  # An int or, in a trace, an int64 tensor of rank 0.
+type Shape = tuple[Any, ...]
 
 
 @operator

@@ -125,7 +125,7 @@ def map_fn(fn: Callable[[Any], Any], elems: Any, *, fn_output_signature: Any = N
         join = ops.ragged.stack if isinstance(spec, RaggedTensorSpec) else ops.stack
         return join([borrowed(part, dtype) for part in parts])
 
-    return structure.build(map(stacked, zip(*map(structure.leaves, results), strict=True), wanted))
+    return structure.build(map(stacked, zip(*map(structure.leaves, results), strict=True), wanted, strict=True))
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None) -> Any:

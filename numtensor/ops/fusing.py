@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.tensor.dtypes import DType
@@ -10,8 +10,6 @@ from numtensor.tensor.operators import registered
 from numtensor.tensor.recording import recorders
 from numtensor.tensor.storage import gpu_of
 from numtensor.tensor.tensor import Tensor
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_AXES = 8
 FUSED_FROM = 1 << 19  # Values. Each new shape is traced, which smaller ones would not repay.
@@ -29,7 +27,7 @@ def _can_trace(arguments: list[Any]) -> bool:
     return len(devices) == 1 and all(map(_is_plain, arguments))
 
 
-def fused(compose: Function) -> Function:
+def fused[Function: Callable[..., Any]](compose: Function) -> Function:
     """The results are the same, bit for bit."""
     traced = functools.cache(lambda: registered("function")(compose))
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,16 +23,14 @@ from numtensor.tensor.tensor import Tensor
 from numtensor.tracing import columns
 from numtensor.tracing.stateful import act, results_of, running, state_of
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 _SHARED: dict[str, tuple[Any, Buffer]] = {}
 
 
-def _in_its_graph(method: Method) -> Method:
+def _in_its_graph[Method: Callable[..., Any]](method: Method) -> Method:
     """Feeder threads make ops of a graph's queue too, although that graph is not their default."""
 
     @functools.wraps(method)
-    def call(queue: "QueueBase", *args: Any, **kwargs: Any) -> Any:
+    def call(queue: QueueBase, *args: Any, **kwargs: Any) -> Any:
         if queue._graph is None or recording.current.tracer is not None or running.states is not None:
             return method(queue, *args, **kwargs)
         with queue._graph.as_default():
@@ -107,7 +105,7 @@ class QueueBase:
                 f"The queue {self.name!r} has {len(self.dtypes)} component(s), but the list holds {len(values)}. "
                 "For one component that is a list, write [[1, 2, 3]]."
             )
-        return list(map(operand, values, self.dtypes))
+        return list(map(operand, values, self.dtypes, strict=True))
 
     def _check(self, parts: Sequence[Any], first_axis: int) -> None:
         for part, kind in zip(parts, self._kinds, strict=True):
@@ -151,7 +149,7 @@ class QueueBase:
         def take(size: Any) -> list[Any]:
             if not (entries := self._buffer().take(whole_number("n", size, least=0), fewer_at_end)):
                 return [ops.zeros([0, *(own or 0 for own in kind.shape)], kind.dtype)._data for kind in self._kinds]
-            return list(map(self._batched, stacked(entries), self._kinds))
+            return list(map(self._batched, stacked(entries), self._kinds, strict=True))
 
         size = n if type(n) is int and not fewer_at_end else None
         kinds = [Abstract((size, *kind.shape), kind.dtype) for kind in self._kinds]

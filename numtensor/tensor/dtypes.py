@@ -7,8 +7,8 @@ import numpy as np
 
 from numtensor.errors import DTypeError
 
-_BY_NAME: dict[str, "DType"] = {}
-BY_NUMPY: dict[np.dtype[Any], "DType"] = {}
+_BY_NAME: dict[str, DType] = {}
+BY_NUMPY: dict[np.dtype[Any], DType] = {}
 
 
 class DType:
@@ -84,6 +84,6 @@ def as_dtype(type_value: Any) -> DType:
         if isinstance(type_value, str | type | np.dtype):
             numpy = np.dtype(type_value)
             return string if numpy.kind in "SUT" else BY_NUMPY[numpy.newbyteorder("=")]
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         pass
     raise DTypeError(f"{type_value!r} is not a dtype. Use bool, string, or an int, uint or float of up to 64 bits.")

@@ -55,7 +55,7 @@ class IndexedSlices:
     def __truediv__(self, divisor: Any) -> Any:
         return self._scaled("divide", divisor)
 
-    def __neg__(self) -> "IndexedSlices":
+    def __neg__(self) -> IndexedSlices:
         return self * -1
 
     def __add__(self, other: Any) -> Any:

@@ -23,7 +23,7 @@ class Structure(NamedTuple):
 
     kind: Any = None
     keys: tuple[Any, ...] | None = None
-    children: tuple["Structure", ...] = ()
+    children: tuple[Structure, ...] = ()
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """This structure around the leaves."""
@@ -65,14 +65,14 @@ class Structure(NamedTuple):
             return list(items)
         return [leaf for child, item in zip(self.children, items, strict=True) for leaf in child.leaves(item)]
 
-    def around(self, inner: Iterable["Structure"]) -> "Structure":
+    def around(self, inner: Iterable[Structure]) -> Structure:
         """This structure with another at each leaf."""
         source = iter(inner)
         if self.kind is None:
             return next(source)
         return self._replace(children=tuple(child.around(source) for child in self.children))
 
-    def without_lists(self) -> "Structure":
+    def without_lists(self) -> Structure:
         children = tuple(child.without_lists() for child in self.children)
         return Structure(tuple if self.kind is list else self.kind, self.keys, children)
 

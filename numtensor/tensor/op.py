@@ -17,7 +17,7 @@ from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract, Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 
-OPS: dict[str, "Op"] = {}
+OPS: dict[str, Op] = {}
 
 # NumPy keeps its error settings in a context variable. Entering a copy of this is far quicker than `np.errstate`.
 QUIET = contextvars.Context()

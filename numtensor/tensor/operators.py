@@ -1,14 +1,12 @@
 """Python's operators on tensors. They call the functions that `numtensor.ops` registers here."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 _REGISTRY: dict[str, Callable[..., Any]] = {}
 
 
-def operator(function: Function) -> Function:
+def operator[Function: Callable[..., Any]](function: Function) -> Function:
     """Register `function`, by its name, as the meaning of an operator or method."""
     _REGISTRY[function.__name__] = function
     return function

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +18,8 @@ from numtensor.tensor.devices import Scope
 from numtensor.tensor.storage import Masked, Ragged, Sparse, gpu_of, missing_mask
 from numtensor.tensor.strings import Strings
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # Operands that came as Python or NumPy values, by id. They have no device yet, so they go wherever the others are.
-_UNPLACED: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_UNPLACED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def moved(data: Any, gpu: Any, later: Any = None) -> Any:
@@ -96,7 +94,7 @@ def following(what: str, storage: Sequence[Any]) -> contextlib.AbstractContextMa
     return contextlib.nullcontext() if gpu is None else working_on(gpu)
 
 
-def follows_inputs(function: Function) -> Function:
+def follows_inputs[Function: Callable[..., Any]](function: Function) -> Function:
     """For an op that is composed of others, and makes helper tensors for them."""
 
     @functools.wraps(function)

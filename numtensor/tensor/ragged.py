@@ -34,31 +34,29 @@ class RaggedTensor(Stored, Operators):
         self._data = data
 
     @staticmethod
-    def from_row_splits(values: Any, row_splits: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+    def from_row_splits(values: Any, row_splits: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
         """Rows that start at each split but the last, which is the number of values."""
         return registered("partitioned")(values, row_splits, "row_splits")
 
     @staticmethod
-    def from_row_lengths(
-        values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
-    ) -> "RaggedTensor":
+    def from_row_lengths(values: Any, row_lengths: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
         """Rows of these lengths."""
         return registered("partitioned")(values, row_lengths, "row_lengths")
 
     @staticmethod
-    def from_row_starts(values: Any, row_starts: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+    def from_row_starts(values: Any, row_starts: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
         """Rows that start at these positions."""
         return registered("partitioned")(values, row_starts, "row_starts")
 
     @staticmethod
-    def from_row_limits(values: Any, row_limits: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+    def from_row_limits(values: Any, row_limits: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
         """Rows that end before these positions."""
         return registered("partitioned")(values, row_limits, "row_limits")
 
     @staticmethod
     def from_value_rowids(
         values: Any, value_rowids: Any, nrows: Any = None, name: str | None = None, validate: bool = True
-    ) -> "RaggedTensor":
+    ) -> RaggedTensor:
         """Each value in the row that its id names. The ids are sorted."""
         return registered("partitioned")(values, value_rowids, "value_rowids", nrows)
 
@@ -79,12 +77,12 @@ class RaggedTensor(Stored, Operators):
     @staticmethod
     def from_tensor(
         tensor: Any, lengths: Any = None, padding: Any = None, ragged_rank: int = 1, name: str | None = None
-    ) -> "RaggedTensor":
+    ) -> RaggedTensor:
         """The rows of a dense tensor: whole, cut to `lengths`, or without the `padding` at their ends."""
         return registered("ragged_from_tensor")(tensor, lengths, padding, ragged_rank)
 
     @staticmethod
-    def from_sparse(st_input: SparseTensor, name: str | None = None) -> "RaggedTensor":
+    def from_sparse(st_input: SparseTensor, name: str | None = None) -> RaggedTensor:
         """The rows of a sparse matrix whose entries are at the starts of their rows."""
         return registered("ragged_from_sparse")(st_input)
 
@@ -141,11 +139,11 @@ class RaggedTensor(Stored, Operators):
         shape = registered("bounding_shape")(self)
         return shape if axis is None else shape[axis]
 
-    def with_values(self, new_values: Any) -> "RaggedTensor":
+    def with_values(self, new_values: Any) -> RaggedTensor:
         """The same rows around other `values`."""
         return registered("with_values")(self, new_values)
 
-    def with_flat_values(self, new_values: Any) -> "RaggedTensor":
+    def with_flat_values(self, new_values: Any) -> RaggedTensor:
         """The same rows around other `flat_values`."""
         return self.with_values(self.values.with_flat_values(new_values) if self.ragged_rank > 1 else new_values)
 

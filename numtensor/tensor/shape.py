@@ -54,14 +54,14 @@ class TensorShape:
             a is None or b is None or a == b for a, b in zip(self, other, strict=True)
         )
 
-    def concatenate(self, other: Any) -> "TensorShape":
+    def concatenate(self, other: Any) -> TensorShape:
         """These sizes followed by those of `other`."""
         other = TensorShape(other)
         return TensorShape(None if self.rank is None or other.rank is None else (*self, *other))
 
     __add__ = concatenate
 
-    def __radd__(self, other: Any) -> "TensorShape":
+    def __radd__(self, other: Any) -> TensorShape:
         return TensorShape(other).concatenate(self)
 
     def _known(self) -> tuple[int | None, ...]:
@@ -72,8 +72,8 @@ class TensorShape:
     @overload
     def __getitem__(self, index: int) -> int | None: ...
     @overload
-    def __getitem__(self, index: slice) -> "TensorShape": ...
-    def __getitem__(self, index: int | slice) -> "int | TensorShape | None":
+    def __getitem__(self, index: slice) -> TensorShape: ...
+    def __getitem__(self, index: int | slice) -> int | TensorShape | None:
         if isinstance(index, slice):
             return TensorShape(None if self._sizes is None else self._sizes[index])
         return None if self._sizes is None else self._sizes[index]
@@ -90,7 +90,7 @@ class TensorShape:
     def __eq__(self, other: object) -> bool:
         try:
             return self._sizes == TensorShape(other)._sizes
-        except (TypeError, InvalidArgumentError):
+        except TypeError, InvalidArgumentError:
             return False
 
     def __hash__(self) -> int:

@@ -12,11 +12,11 @@ class SparseTensor(Stored):
 
     __slots__ = ()
 
-    def __new__(cls, indices: Any, values: Any, dense_shape: Any) -> "SparseTensor":
+    def __new__(cls, indices: Any, values: Any, dense_shape: Any) -> SparseTensor:
         return registered("sparse_tensor")(indices, values, dense_shape)
 
     @classmethod
-    def _wrap(cls, data: Any) -> "SparseTensor":
+    def _wrap(cls, data: Any) -> SparseTensor:
         tensor = object.__new__(cls)
         tensor._data = data
         return tensor
@@ -39,16 +39,16 @@ class SparseTensor(Stored):
         """The shape, as int64."""
         return registered("sparse_part")(self, "shape")
 
-    def with_values(self, new_values: Any) -> "SparseTensor":
+    def with_values(self, new_values: Any) -> SparseTensor:
         """Other entries at the same positions."""
         return registered("sparse_tensor")(self.indices, new_values, self.dense_shape, trusted=True)
 
-    def __mul__(self, factor: Any) -> "SparseTensor":
+    def __mul__(self, factor: Any) -> SparseTensor:
         return self.with_values(self.values * registered("at_entries")(self, factor))
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: Any) -> "SparseTensor":
+    def __truediv__(self, divisor: Any) -> SparseTensor:
         return self.with_values(self.values / registered("at_entries")(self, divisor))
 
     def __repr__(self) -> str:

@@ -52,7 +52,7 @@ class TensorSpec(Spec):
         self.name = name
 
     @classmethod
-    def from_tensor(cls, tensor: TensorLike, name: str | None = None) -> "TensorSpec":
+    def from_tensor(cls, tensor: TensorLike, name: str | None = None) -> TensorSpec:
         """The spec that `tensor` meets exactly."""
         return cls(tensor.shape, tensor.dtype, name)
 

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from numtensor.kernels.gpu.array import DeviceArray, as_array, on_host
 from numtensor.kernels.memory import allocate, contiguous, copy_into, fill
 from numtensor.tensor.strings import Strings, Words, common_words, joined_text, valid_of
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 class Masked:
@@ -41,7 +41,7 @@ class Masked:
         return self.values.dtype
 
 
-Dense: TypeAlias = Array | Masked | Strings
+type Dense = Array | Masked | Strings
 
 
 class Ragged:
@@ -49,7 +49,7 @@ class Ragged:
 
     __slots__ = ("__weakref__", "splits", "values")
 
-    def __init__(self, values: "Dense | Ragged", splits: Array) -> None:
+    def __init__(self, values: Dense | Ragged, splits: Array) -> None:
         self.values = values
         self.splits = splits
 
@@ -74,7 +74,7 @@ class Ragged:
         """The innermost values."""
         return self.values.flat if isinstance(self.values, Ragged) else self.values
 
-    def with_flat(self, flat: Dense) -> "Ragged":
+    def with_flat(self, flat: Dense) -> Ragged:
         """The same rows around other values."""
         return Ragged(self.values.with_flat(flat) if isinstance(self.values, Ragged) else flat, self.splits)
 
@@ -94,7 +94,7 @@ class Sparse:
     def dtype(self) -> np.dtype[Any]:
         return self.values.dtype
 
-    def by_row(self) -> tuple["Sparse", Array]:
+    def by_row(self) -> tuple[Sparse, Array]:
         """The same entries with rows in order, and where each row starts."""
         ordered, rows = self, self.indices[:, 0]
         if (rows[1:] < rows[:-1]).any():
@@ -103,7 +103,7 @@ class Sparse:
         return ordered, splits_of(np.bincount(rows, minlength=self.shape[0]))
 
 
-Storage: TypeAlias = Dense | Ragged | Sparse
+type Storage = Dense | Ragged | Sparse
 
 
 _WRAPPERS = frozenset([Masked, Ragged, Sparse])

@@ -34,14 +34,14 @@ class Words:
         self.array, self.count = array, len(array)
 
     @staticmethod
-    def of(data: NDArray[Any], offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> "Words":
+    def of(data: NDArray[Any], offsets: NDArray[Any], valid: NDArray[Any] | None = None) -> Words:
         """From `buffers` and `valid`."""
         words = object.__new__(Words)
         words.buffers, words.valid, words.count = (data, offsets), valid, len(offsets) - 1
         return words
 
     @staticmethod
-    def one(word: bytes) -> "Words":
+    def one(word: bytes) -> Words:
         return Words.of(np.frombuffer(word, np.uint8), np.array([0, len(word)], INT64))
 
     @functools.cached_property
@@ -129,7 +129,7 @@ class Strings:
             return self.words.objects.take(self.codes.reshape(-1)).reshape(self.shape)
         return self.to_arrow().to_numpy(zero_copy_only=False).reshape(self.shape)
 
-    def coded(self) -> "Strings":
+    def coded(self) -> Strings:
         """The same strings with codes, and each word only once if words repeat enough to make that pay."""
         if self.codes is not None:
             return self

@@ -18,7 +18,7 @@ class Abstract:
         self.is_row = False  # Whether it is a row of a ragged tensor, so that a batch of such is ragged again.
 
     @staticmethod
-    def of(data: Any) -> "Abstract":
+    def of(data: Any) -> Abstract:
         """The description of any storage, or a plain copy of a description."""
         kind = Abstract(data.shape, data.dtype, getattr(data, "ragged_rank", 0), getattr(data, "sparse", False))
         kind.is_row = getattr(data, "is_row", False)

@@ -157,7 +157,7 @@ class TensorLike(Stored, Operators):
             raise DTypeError("A tensor of rank 0 has no length.")
         return self._data.shape[0] if self._data.shape[0] is not None else self._concrete().shape[0]
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
     def __format__(self, format_spec: str) -> str:

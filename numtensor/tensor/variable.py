@@ -83,15 +83,15 @@ class Variable(TensorLike):
 
     read_value = value
 
-    def assign(self, value: Any) -> "Variable":
+    def assign(self, value: Any) -> Variable:
         """Replace the value with one of the same shape."""
         return registered("assign")(self, value, None)
 
-    def assign_add(self, delta: Any) -> "Variable":
+    def assign_add(self, delta: Any) -> Variable:
         """Add a value of the same shape. `IndexedSlices` touch only their rows."""
         return registered("assign")(self, delta, "add")
 
-    def assign_sub(self, delta: Any) -> "Variable":
+    def assign_sub(self, delta: Any) -> Variable:
         """Subtract a value of the same shape. `IndexedSlices` touch only their rows."""
         return registered("assign")(self, delta, "subtract")
 

@@ -39,7 +39,7 @@ _OPTIONS = ("oov_buckets", "oov_token", "lowercase", "decode_token_separator")
 _FEW_TOKENS = 64
 
 
-def _look_up(words: Strings, encoder: "TokenTextEncoder") -> Array:
+def _look_up(words: Strings, encoder: TokenTextEncoder) -> Array:
     if math.prod(words.shape) <= _FEW_TOKENS or not encoder.tokens:
         return _look_up_each(words.to_arrow(), encoder).reshape(words.shape)
     flat, ids = reshaped(words, (math.prod(words.shape),)), allocate((math.prod(words.shape),), INT64)
@@ -56,7 +56,7 @@ def _look_up(words: Strings, encoder: "TokenTextEncoder") -> Array:
     return ids.reshape(words.shape)
 
 
-def _look_up_each(words: pa.Array, encoder: "TokenTextEncoder") -> Array:
+def _look_up_each(words: pa.Array, encoder: TokenTextEncoder) -> Array:
     return np.array([encoder._id_of(word.decode()) for word in words.to_pylist()], INT64)
 
 

@@ -7,7 +7,7 @@ of `Ragged` storage. Anything else is `Listed`.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from numtensor.tensor.storage import (
 )
 from numtensor.tensor.strings import Strings
 
-Column: TypeAlias = Any
+type Column = Any
 
 DENSE: Any = (*ARRAYS, Masked, Strings)
 
@@ -81,12 +81,12 @@ def elements(column: Column) -> Iterator[Any]:
     if isinstance(column, Strings):
         return map(Strings, itertools.repeat(column.words), elements(column.positions()))
     if isinstance(column, Masked):
-        return map(Masked, elements(column.values), elements(column.valid))
+        return map(Masked, elements(column.values), elements(column.valid), strict=True)
     if isinstance(column, Listed):
         return iter(column.items)
     ends, values = column.splits.tolist(), column.values
     if type(values) is np.ndarray:
-        return map(values.__getitem__, map(slice, ends, ends[1:]))
+        return map(values.__getitem__, map(slice, ends, ends[1:], strict=False))
     return map(slice_rows, itertools.repeat(values), ends, ends[1:])
 
 

@@ -1,5 +1,6 @@
 """`function`: trace once, then run the fused graph."""
 
+import annotationlib
 import functools
 import inspect
 import sys
@@ -87,14 +88,17 @@ class Function:
     def _conformed(self, args: Any, kwargs: Any) -> tuple[Any, Any, list[Abstract]]:
         structure, specs = flatten(tuple(self.input_signature or ()), lists=True)
         if kwargs or len(args) != len(structure.children):
-            bound = inspect.signature(self.python_function).bind(*args, **kwargs)
+            # The user's annotations may name what only a type checker imports.
+            signature = inspect.signature(self.python_function, annotation_format=annotationlib.Format.FORWARDREF)
+            bound = signature.bind(*args, **kwargs)
             if bound.kwargs or len(bound.args) > len(structure.children):
                 raise InvalidArgumentError(
                     f"The input_signature covers only the first {len(structure.children)} arguments."
                 )
             bound.apply_defaults()
             args = bound.args[: len(structure.children)]
-        return structure.build(map(conformed, structure.leaves(args), specs)), {}, [spec.abstract() for spec in specs]
+        given = structure.build(map(conformed, structure.leaves(args), specs, strict=True))
+        return given, {}, [spec.abstract() for spec in specs]
 
     def _trace(self, structure: Structure, leaves: list[Any], kinds: list[Abstract] | None) -> Trace | None:
         key = None if kinds is not None else (structure, *map(_key, leaves))

@@ -31,8 +31,8 @@ class Node(NamedTuple):
 
 class Fork(NamedTuple):
     condition: int
-    if_true: "Graph"
-    if_false: "Graph"
+    if_true: Graph
+    if_false: Graph
 
 
 class Graph(NamedTuple):
@@ -40,11 +40,11 @@ class Graph(NamedTuple):
 
     nodes: list[Node]
     constants: dict[int, Any]
-    ending: "list[int] | Fork | Exception"
+    ending: list[int] | Fork | Exception
     kinds: dict[int, Abstract]
     needs: frozenset[int] = frozenset()  # The slots that must be filled beforehand.
 
-    def walk(self) -> Iterator["Graph"]:
+    def walk(self) -> Iterator[Graph]:
         yield self
         if isinstance(self.ending, Fork):
             yield from self.ending.if_true.walk()

@@ -60,7 +60,7 @@ class SavedFunction:
         return wrap(execute(self._graphs[key], [tensor._data for tensor in inputs])[0])
 
     @staticmethod
-    def of(function: Callable[..., Any], signatures: Iterable[Sequence[Abstract]]) -> "SavedFunction":
+    def of(function: Callable[..., Any], signatures: Iterable[Sequence[Abstract]]) -> SavedFunction:
         """Trace `function` for each signature that it accepts. An `UntraceableError` says why it cannot be saved."""
         if isinstance(function, SavedFunction):
             return function

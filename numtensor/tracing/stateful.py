@@ -2,15 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from numtensor.ops.callbacks import SEVERAL, items_of
 from numtensor.tensor.op import Effect, Op, apply
 from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current, recorders
 from numtensor.tensor.symbol import Abstract
-
-State = TypeVar("State")
 
 _ACT = Op("act", lambda *inputs, action: action(*inputs), lambda *_, **__: SEVERAL, effect=Effect.WRITES)
 
@@ -33,7 +31,7 @@ class Operation:
         self._done._data.trace.evaluated(self, feed_dict, session)
 
 
-def state_of(owner: Any, make: Callable[[], State], outside: dict[Any, Any]) -> State:
+def state_of[State](owner: Any, make: Callable[[], State], outside: dict[Any, Any]) -> State:
     """The running Session's state of `owner`. `outside` holds it where no Session runs."""
     states = outside if running.states is None else running.states
     return states[owner] if owner in states else states.setdefault(owner, make())

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from numtensor.kernels.gpu.runtime import Gpu, Memory
 
 # The GPUs that this process has opened. While there is none, ops need not ask where their inputs are.
-OPENED: "dict[int, Gpu]" = {}
+OPENED: dict[int, Gpu] = {}
 _ORIGIN = 1 << 44  # Where layouts pretend to be, with room below for negative strides.
 
 
@@ -67,12 +67,12 @@ def strides_and_sizes(
 class DeviceArray(NDArrayOperatorsMixin):
     """As in NumPy, strides are in bytes, and a view keeps its `base` alive."""
 
-    base: "DeviceArray | None" = None
+    base: DeviceArray | None = None
     writeable = True
     in_range = False  # Set on row numbers that need no check, for which a gather would have to wait.
 
     def __init__(
-        self, memory: "Memory", address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None
+        self, memory: Memory, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None
     ) -> None:
         self.memory, self.gpu, self.address = memory, memory.gpu, address
         self.shape, self.dtype, self.itemsize = shape, dtype, dtype.itemsize
@@ -95,13 +95,13 @@ class DeviceArray(NDArrayOperatorsMixin):
         """A NumPy array with these addresses, for NumPy to describe."""
         return array_at(self.address, self.shape, self.dtype, self.strides, self).view(Layout)
 
-    def at(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None) -> "DeviceArray":
+    def at(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any = None) -> DeviceArray:
         """Another view of this memory."""
         view = DeviceArray(self.memory, address, shape, dtype, strides)
         view.base, view.writeable = self if self.base is None else self.base, self.writeable
         return view
 
-    def viewed(self, change: Callable[[Any], Any]) -> "DeviceArray":
+    def viewed(self, change: Callable[[Any], Any]) -> DeviceArray:
         """The view that a NumPy function makes. It must not touch the values."""
         layout = change(_layout_at_origin(self.shape, self.dtype, self.strides))
         address = self.address + layout.__array_interface__["data"][0] - _ORIGIN
@@ -109,12 +109,12 @@ class DeviceArray(NDArrayOperatorsMixin):
         view.writeable &= layout.flags.writeable
         return view
 
-    def view(self, dtype: Any = None) -> "DeviceArray":
+    def view(self, dtype: Any = None) -> DeviceArray:
         if dtype is None or np.dtype(dtype).itemsize == self.itemsize:
             return self.at(self.address, self.shape, self.dtype if dtype is None else np.dtype(dtype), self.strides)
         return self.viewed(lambda layout: layout.view(dtype))
 
-    def reshape(self, *shape: Any) -> "DeviceArray":
+    def reshape(self, *shape: Any) -> DeviceArray:
         sizes = shape[0] if len(shape) == 1 else shape
         if self.packed and type(sizes) is tuple and min(sizes, default=0) >= 0 and math.prod(sizes) == self.size:
             return self.at(self.address, tuple(map(int, sizes)), self.dtype)
@@ -125,10 +125,10 @@ class DeviceArray(NDArrayOperatorsMixin):
                 raise
         return self.copy().reshape(sizes)
 
-    def transpose(self, order: Any) -> "DeviceArray":
+    def transpose(self, order: Any) -> DeviceArray:
         return self.viewed(lambda layout: layout.transpose(order))
 
-    def __getitem__(self, key: Any) -> "DeviceArray":
+    def __getitem__(self, key: Any) -> DeviceArray:
         if type(key) is slice and key.step is None and self.ndim:  # Each column of each batch is cut like this.
             rows = range(self.shape[0])[key]
             start = self.address + rows.start * self.strides[0] if rows else self.address
@@ -149,35 +149,35 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["DeviceArray"]:
+    def __iter__(self) -> Iterator[DeviceArray]:
         shape, strides = self.shape[1:], self.strides[1:]
         return (self.at(self.address + row * self.strides[0], shape, self.dtype, strides) for row in range(len(self)))
 
     # New values
 
-    def copy(self) -> "DeviceArray":
+    def copy(self) -> DeviceArray:
         out = self.gpu.empty(self.shape, self.dtype)
         backend.moving.copy_into(out, self)
         return out
 
-    def astype(self, dtype: Any, copy: bool = True) -> "DeviceArray":
+    def astype(self, dtype: Any, copy: bool = True) -> DeviceArray:
         if self.dtype == dtype:
             return self.copy() if copy else self
         return backend.numpy_api.converted(self, np.dtype(dtype))
 
-    def repeat(self, counts: Any, axis: int = 0) -> "DeviceArray":
+    def repeat(self, counts: Any, axis: int = 0) -> DeviceArray:
         return backend.moving.take(self, np.arange(self.shape[axis]).repeat(on_host(counts)), axis)
 
-    def any(self) -> "DeviceArray":
+    def any(self) -> DeviceArray:
         return backend.numpy_api.reduced("bitwise_or", self.astype(bool, copy=False))
 
-    def all(self) -> "DeviceArray":
+    def all(self) -> DeviceArray:
         return backend.numpy_api.reduced("bitwise_and", self.astype(bool, copy=False))
 
-    def min(self) -> "DeviceArray":
+    def min(self) -> DeviceArray:
         return backend.numpy_api.reduced("minimum", self)
 
-    def max(self) -> "DeviceArray":
+    def max(self) -> DeviceArray:
         return backend.numpy_api.reduced("maximum", self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -223,7 +223,7 @@ def on_host(array: Any) -> NDArray[Any]:
     return array.gpu.download(array) if type(array) is DeviceArray else array
 
 
-def on_device(array: Any, gpu: "Gpu | None") -> Any:
+def on_device(array: Any, gpu: Gpu | None) -> Any:
     """The array itself if it is on that GPU, or for None on the host, and otherwise a copy that is."""
     if getattr(array, "gpu", None) is gpu:
         return array

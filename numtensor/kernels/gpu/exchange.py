@@ -65,7 +65,7 @@ def _by_dlpack(value: Any) -> tuple[Any, int]:
     real, device[:] = device[:], (DLPACK_CPU, 0)
     try:
         layout = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
-    except (BufferError, RuntimeError):
+    except BufferError, RuntimeError:
         raise DTypeError(f"Values of type {value.dtype} cannot be held in a tensor. Convert them to float32.") from None
     finally:
         device[:] = real

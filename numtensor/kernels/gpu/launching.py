@@ -7,6 +7,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
@@ -43,7 +44,7 @@ class GpuKernel:
         self._loaded: dict[Any, _Loaded] = {}
 
     @functools.cache  # noqa: B019  Kernels live as long as the process.
-    def using(self, variant: str, **names: Any) -> "GpuKernel":
+    def using(self, variant: str, **names: Any) -> GpuKernel:
         """The same loop, with other functions behind these global names."""
         return GpuKernel(with_globals(self.body, **names), variant)
 
@@ -88,11 +89,11 @@ def _simulate(kernel: GpuKernel, gpu: Gpu, tasks: int, arguments: tuple[Any, ...
         array_at(value.address, (value.size,), stored_dtype(value.dtype)) if type(value) is DeviceArray else value
         for value in arguments
     ]
-    body = cuda.jit(kernel.body, device=True)
+    quietly = np.errstate(all="ignore")(kernel.body)
 
     def thread() -> None:
-        with np.errstate(all="ignore"):
-            body(*given)
+        quietly(*given)
 
+    # With the body's globals, the simulator swaps its `cuda` once, and not in each thread while others use it.
     with _simulating:
-        cuda.jit(thread)[1, THREADS]()
+        cuda.jit(FunctionType(thread.__code__, kernel.body.__globals__, closure=thread.__closure__))[1, THREADS]()

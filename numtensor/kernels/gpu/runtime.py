@@ -36,7 +36,7 @@ def count() -> int:
     return len(cuda.gpus) if SIMULATED or cuda.is_available() else 0
 
 
-def opened(index: int) -> "Gpu":
+def opened(index: int) -> Gpu:
     with _opening:
         if index not in OPENED:
             if not count():
@@ -64,7 +64,7 @@ class Memory:
 
     __slots__ = ("address", "gpu", "owner", "shared", "size")
 
-    def __init__(self, gpu: "Gpu", address: int, size: int = 0, owner: Any = None) -> None:
+    def __init__(self, gpu: Gpu, address: int, size: int = 0, owner: Any = None) -> None:
         self.gpu, self.address, self.size, self.owner, self.shared = gpu, address, size, owner, False
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
@@ -182,7 +182,7 @@ class Gpu:
             self.call("cuMemcpyDtoH", address_of(out), source.address, out.nbytes)
         return out
 
-    def upload(self, array: NDArray[Any], later: "Copies | None" = None) -> DeviceArray:
+    def upload(self, array: NDArray[Any], later: Copies | None = None) -> DeviceArray:
         """A copy on this GPU. With `later`, it is only allocated now, and is ready after `copy_aside(later)`."""
         source = contiguous(without_repeats(array, array.ndim)) if np.ndim(array) else np.asarray(array)
         out = self.empty(source.shape, source.dtype, "The copy")
@@ -200,7 +200,7 @@ class Gpu:
         """Queue a copy behind the kernels. The driver has read memory that is not pinned when it returns."""
         self.call("cuMemcpyHtoDAsync", address, address_of(pageable), pageable.nbytes, DEFAULT_STREAM)
 
-    def copy_aside(self, copies: "Copies") -> None:
+    def copy_aside(self, copies: Copies) -> None:
         """Copy through pinned memory on a stream of its own, beside the kernels, and wait for it."""
         with self._copying:
             self._copier = self._copier or _Copier(self)
