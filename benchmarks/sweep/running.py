@@ -67,7 +67,8 @@ def cell(case, timings):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], help=f"globs over: {'; '.join(JOBS)}")
+    names = "; ".join(JOBS).replace("%", "%%")  # argparse formats its help with %.
+    parser.add_argument("patterns", nargs="*", default=["*"], help=f"globs over: {names}")
     patterns = parser.parse_args().patterns
     names = [name for name in JOBS if any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
     pairs = [(name, shape) for name in names for shape in JOBS[name].inputs]
