@@ -240,6 +240,7 @@ def test_an_abandoned_iterator_leaves_no_thread():
     assert prefetch_threads() == []
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_waiting_consumer_and_its_thread():
     def slow():
         signal.raise_signal(signal.SIGINT)

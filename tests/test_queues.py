@@ -83,14 +83,13 @@ def test_closing_wakes_every_waiter():
     assert collections.Counter(found) == {"OutOfRangeError": 6, "CancelledError": 3}
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_wait_and_loses_nothing():
     queue = FIFOQueue(5, nt.int32, [[]])
     queue.enqueue_many([[1, 2]])
     threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         queue.dequeue_many(3)
-    signal.signal(signal.SIGINT, before)
     assert queue.dequeue_many(2).numpy().tolist() == [1, 2]
 
 
