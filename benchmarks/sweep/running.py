@@ -67,8 +67,8 @@ def cell(case, timings):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
-    names = "; ".join(JOBS).replace("%", "%%")  # argparse formats its help with %.
-    parser.add_argument("patterns", nargs="*", default=["*"], help=f"globs over: {names}")
+    listed = "; ".join(JOBS).replace("%", "%%")  # argparse formats its help with %.
+    parser.add_argument("patterns", nargs="*", default=["*"], help=f"globs over: {listed}")
     patterns = parser.parse_args().patterns
     names = [name for name in JOBS if any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
     pairs = [(name, shape) for name in names for shape in JOBS[name].inputs]

@@ -154,12 +154,12 @@ class CsvDataset(Dataset):
         select_cols: Sequence[int] | None = None,
         exclude_cols: Sequence[int] | None = None,
     ) -> None:
-        width = len(record_defaults) + len(exclude_cols or ())
+        count = len(record_defaults)
+        width = count + len(exclude_cols or ())
         if exclude_cols is not None:
             if select_cols is not None:
                 raise InvalidArgumentError("Give either select_cols or exclude_cols, not both.")
             kept = [place for place in range(width) if place not in exclude_cols]
-        count = len(record_defaults)
         places = checked_places(select_cols if exclude_cols is None else kept, count) or range(count)
         fields = list(map(Field.of_default, map(str, places), record_defaults, strict=True))
         names, codec = (
