@@ -11,6 +11,7 @@ import pytest
 
 import numtensor as nt
 from numtensor import feature_column as fc
+from numtensor.kernels.memory import STREAMED_BYTES
 from numtensor.tensor import frames
 
 ROWS = 140_000
@@ -276,3 +277,24 @@ def test_many_numbers_side_by_side(rows, width, threads):
     columns = [*map(fc.numeric_column, batch), fc.indicator_column(fc.categorical_column_with_identity("a", 2))]
     found = nt.layers.DenseFeatures(columns)(batch | {"a": [[1, 1]] * rows})
     np.testing.assert_array_equal(found, np.hstack([np.tile([0, 2], (rows, 1)), values]))
+
+
+@pytest.mark.parametrize(
+    ("dimension", "rows", "buckets"), [(31, ROWS, 5), (33, ROWS, 0), (2041, 2111, 3), (2050, 2111, 3)]
+)
+@pytest.mark.parametrize("text", ["str", object])
+def test_an_output_beyond_the_cache_equals_its_parts(dimension, rows, buckets, text, threads):
+    random = np.random.default_rng(dimension)
+    frame = pd.DataFrame({"x": np.where(random.random(rows) < 0.2, np.nan, random.random(rows))})
+    frame["word"], frame["tags"] = (pd.Series(words(distinct, rows=rows), dtype=text) for distinct in (40, 50))
+    tags = fc.categorical_column_with_vocabulary("tags", separator=" ")
+    columns = [
+        fc.normalized_column(fc.numeric_column("x"), fill="mean", flag_missing=True),
+        fc.embedding_column(fc.categorical_column_with_hash_bucket("word", 9), dimension),
+        fc.embedding_column(tags, 2),
+    ]
+    columns += [fc.bucketized_column(fc.numeric_column("x"), num_buckets=buckets)] if buckets else []
+    layer = nt.layers.DenseFeatures(columns).adapt(frame)
+    whole, size = np.asarray(layer(frame)), rows // 9
+    assert whole.nbytes >= STREAMED_BYTES
+    np.testing.assert_array_equal(whole, np.concatenate([layer(frame[at : at + size]) for at in range(0, rows, size)]))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from numtensor import kernels
 from numtensor.kernels import threads
 from numtensor.kernels.codes import WIDEST_ANGLE
-from numtensor.kernels.memory import address_of, allocate, contiguous
+from numtensor.kernels.memory import STREAMED_BYTES, address_of, allocate, contiguous
 
 # Below this many elements NumPy is quick enough that a compile, even a cached one, would not pay.
 LARGE = 1 << 18
@@ -23,7 +23,6 @@ _LEAST_WIDTH = 1024
 _ROW_COST = 16  # Of starting a row, in copied elements.
 _NARROW = 32  # Each width up to this has a loop of its own.
 _NUMPY_PIECE = 1 << 15
-_STREAMED_BYTES = 1 << 24
 
 
 class Link(NamedTuple):
@@ -46,7 +45,7 @@ def run_chain(links: tuple[Link, ...], arrays: Sequence[NDArray[Any]], shape: tu
     """The last link's values, or None if an op refuses some value."""
     out = allocate(shape, links[-1].dtype)
     arrays = [array if array.flags.c_contiguous else without_repeats(array, array.ndim) for array in arrays]
-    streaming = out.nbytes >= _STREAMED_BYTES and out.dtype != bool and not address_of(out) % 64
+    streaming = out.nbytes >= STREAMED_BYTES and out.dtype != bool and not address_of(out) % 64
     plan = _planned(links, tuple([(array.dtype, array.shape) for array in arrays]), shape, streaming)
     flat = [_as_stored(out)]
     for array, spread in zip(arrays, plan.shapes, strict=True):

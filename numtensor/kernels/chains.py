@@ -70,7 +70,7 @@ def chain(start, stop, width, out, {parameters}):
         start += count
         row += first + count == width
         if start - stored == STAGED:
-            stream(out, stored, staged)
+            stream(out, stored, staged, 0)
             stored = start
         elif place + count == STAGED or start == stop:
             while stored < start:

@@ -198,18 +198,19 @@ def _staging(typing: Any, out: Any) -> Any:
     return types.CPointer(out.dtype)(out), generate
 
 
-def _stream(typing: Any, out: Any, start: Any, staged: Any) -> Any:
+def _stream(typing: Any, out: Any, start: Any, staged: Any, staged_start: Any) -> Any:
     """Store STAGED values at the start of a cache line without first reading the lines, as an ordinary store does."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         line = ir.VectorType(WORD, 8).as_pointer()
         target = builder.bitcast(builder.gep(first_element(context, builder, out, arguments[0]), [arguments[1]]), line)
-        source, hint = builder.bitcast(arguments[2], line), builder.module.add_metadata([cgutils.int32_t(1)])
+        source = builder.bitcast(builder.gep(arguments[2], [arguments[3]]), line)
+        hint = builder.module.add_metadata([cgutils.int32_t(1)])
         for index in map(WORD, range(STAGED * context.get_abi_sizeof(arguments[2].type.pointee) // 64)):
             value = builder.load(builder.gep(source, [index]), align=1)
             builder.store(value, builder.gep(target, [index]), align=64).set_metadata("nontemporal", hint)
 
-    return types.void(out, types.int64, staged), generate
+    return types.void(out, types.int64, staged, types.int64), generate
 
 
 def _finish_streams(typing: Any) -> Any:

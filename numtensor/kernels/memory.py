@@ -14,6 +14,8 @@ from numtensor.kernels.gpu.array import DeviceArray
 
 INT64, FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 
+STREAMED_BYTES = 1 << 24  # A result this large would not stay in the cache, so it is stored past it.
+
 _PHYSICAL_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 # From this size on, malloc may return freed memory to the system, and faulting it in again for the next batch takes

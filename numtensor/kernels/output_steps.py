@@ -8,7 +8,16 @@ from numpy import float32, float64, int32, int64, uint64
 
 from numtensor.kernels.codes import DONE, MISSING, SUM
 from numtensor.kernels.compiling import Bytes, Doubles, Floats, Int64s, Step, Values, scalar
-from numtensor.kernels.intrinsics import add_lanes, copy_eight, prefetch, registers, transpose_eight
+from numtensor.kernels.intrinsics import (
+    STAGED,
+    add_lanes,
+    copy_eight,
+    finish_streams,
+    prefetch,
+    registers,
+    stream,
+    transpose_eight,
+)
 from numtensor.kernels.rules import combiner_divisor, norm_limiter
 
 _GLIMPSE = 32
@@ -20,6 +29,22 @@ _LOOKAHEAD = 24  # Rows between asking for an embedding and copying it.
 def clear(rows: int, out: Floats, stride: int) -> int:
     for i in range(rows * stride):
         out[i] = 0
+    return DONE
+
+
+@Step
+def stream_tile(rows: int, staged: Floats, stride: int, address: int, out: Floats) -> int:
+    """Copy a finished tile to `out`, which is at `address`."""
+    count = rows * stride
+    first = min((-address & 63) >> 2, count)
+    last = first + ((count - first) & -STAGED)
+    for i in range(first):
+        out[i] = staged[i]
+    for i in range(first, last, STAGED):
+        stream(out, i, staged, i)
+    for i in range(last, count):
+        out[i] = staged[i]
+    finish_streams()
     return DONE
 
 

@@ -21,6 +21,9 @@ MOST_VALUES_IN_A_ROW = 1 << 26
 SCRATCH = -1
 _SPARE_WORDS = 8  # At the end of each buffer, for the last row split.
 _MULTI_VALUED_ROOM = 2048
+_LEAST_TILE, _MOST_TILE = 32, 512  # Rows.
+_TILE_BYTES, _STAGE_BYTES = 1 << 19, 1 << 18
+WIDEST_STAGED_BYTES = _STAGE_BYTES // _LEAST_TILE
 
 
 class Operand(NamedTuple):
@@ -52,11 +55,17 @@ class Program:
         self._steps: list[tuple[bool, list[int], Explain | None]] = []
         self._constants: list[Any] = []
         self._buffers = 1
+        self._stage_words = 0
 
     def buffer(self, words: int = 1) -> Operand:
         """Scratch memory with `words` 8-byte words for each value of a tile."""
         first, self._buffers = self._buffers, self._buffers + words
         return Operand(SCRATCH, per_capacity=8 * first)
+
+    def stage(self) -> Operand:
+        """Scratch memory for a tile's output, of up to WIDEST_STAGED_BYTES a row. It lies before the driver's."""
+        self._stage_words = _STAGE_BYTES // 8
+        return Operand(SCRATCH, offset=-8 * kernels.driver.HEADER_WORDS - _STAGE_BYTES)
 
     def add(
         self,
@@ -81,7 +90,7 @@ class Program:
         """Fix the table, and pick a tile whose output (`output_bytes` a row) stays in the cache between steps."""
         self._steps.sort(key=lambda step: step[0])
         self._table = np.array([word for _, words, _ in self._steps for word in words], np.int64)
-        self._tile = min(512, max(32, (1 << 19) // max(output_bytes, 1)))
+        self._tile = min(_MOST_TILE, max(_LEAST_TILE, (8 * self._stage_words or _TILE_BYTES) // max(output_bytes, 1)))
         self._nanoseconds_per_row = len(self._steps) * (8 if self.multi_valued else 1.5) + output_bytes / 64
         self._header_words, self._run_steps = kernels.driver.HEADER_WORDS, kernels.driver.run_steps.compiled()
 
@@ -98,7 +107,8 @@ class Program:
         room = _MULTI_VALUED_ROOM if self.multi_valued else tile
         while True:
             capacity = room + _SPARE_WORDS
-            scratch = allocate((self._header_words + self._buffers * capacity,), INT64)
+            scratch = allocate((self._stage_words + self._header_words + self._buffers * capacity,), INT64)
+            scratch = scratch[self._stage_words :] if self._stage_words else scratch
             status, step, start = self._run_steps(self._table, bound, scratch, capacity, tile, start, stop)
             if status == DONE:
                 return

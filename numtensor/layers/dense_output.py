@@ -13,9 +13,9 @@ from numtensor.feature_column.features import Feature, storage_of
 from numtensor.feature_column.lowering import Lowering
 from numtensor.kernels import threads
 from numtensor.kernels.gpu.array import OPENED
-from numtensor.kernels.memory import FLOAT32, address_of, allocate
-from numtensor.kernels.program import POSITIONS, Operand
-from numtensor.layers.encoder import Encoder
+from numtensor.kernels.memory import FLOAT32, STREAMED_BYTES, address_of, allocate
+from numtensor.kernels.program import POSITIONS, WIDEST_STAGED_BYTES, Operand
+from numtensor.layers.encoder import Encoder, Writer
 from numtensor.tensor.frames import unwrap_column
 from numtensor.tensor.recording import current
 from numtensor.tensor.storage import Array, Sparse, gpu_of, slice_rows
@@ -49,7 +49,7 @@ def encode_dense(encoder: Encoder, batch: Any) -> Array:
     if gpu is not None:
         encoder.shortcut = None  # Trying it would fetch the tables to the CPU.
     out = allocate((features[0].rows, width), FLOAT32, "The output", _ADVICE, gpu)
-    encoder.run(_write, features, (-id(out) if gpu is None else address_of(out), 0, 0), gpu)
+    encoder.run(_writer_of(out), features, (-id(out) if gpu is None else address_of(out), 0, 0), gpu)
     encoder.warn_of_vocabularies(features)
     return out
 
@@ -61,12 +61,27 @@ def _is_long(value: Any) -> bool:
         return False
 
 
-def _write(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
+def _writer_of(out: Array) -> Writer:
+    streams = type(out) is np.ndarray and out.nbytes >= STREAMED_BYTES and out.strides[0] <= WIDEST_STAGED_BYTES
+    return _write_past_the_cache if streams else _write
+
+
+def _write_past_the_cache(lowering: Lowering, columns: Sequence[DenseColumn]) -> int:
+    staged = lowering.program.stage()
+    size = _write(lowering, columns, staged)
+    out = Operand(1, per_row=size)
+    lowering.add(kernels.output_steps.stream_tile, writes=True, staged=staged, stride=size // 4, address=out, out=out)
+    return size
+
+
+def _write(lowering: Lowering, columns: Sequence[DenseColumn], staged: Operand | None = None) -> int:
     stride, offset = sum(column.width for column in columns), 0
-    # Clearing pays even where all is overwritten: it brings the tile into the cache without reading it.
-    lowering.add(kernels.output_steps.clear, writes=True, out=Operand(1, per_row=4 * stride), stride=stride)
+    tile = staged or Operand(1, per_row=4 * stride)
+    # Clearing the output pays even where all is overwritten: it brings the tile into the cache.
+    if staged is None or any(column.counted is not None for column in columns):
+        lowering.add(kernels.output_steps.clear, writes=True, out=tile, stride=stride)
     for column, *others in _in_groups(columns) if lowering.gpu is None else zip(columns):
-        out = Operand(1, offset=4 * offset, per_row=4 * stride)
+        out = tile._replace(offset=tile.offset + 4 * offset)
         offset += column.width + len(others)
         if others:
             _write_side_by_side(lowering, [column, *others], out, stride)
@@ -127,7 +142,7 @@ def _encode_in_slabs(encoder: Encoder, values: list[Any], width: int) -> Array:
         stop = min(start + size, rows)
         slab = [v.array[start:stop] if isinstance(v, _Unconverted) else slice_rows(v, start, stop) for v in values]
         features = encoder.read(slab)
-        encoder.run(_write, features, (address_of(out[start:]), 0, 0))
+        encoder.run(_writer_of(out), features, (address_of(out[start:]), 0, 0))
         return features if start == 0 else []
 
     encoder.warn_of_vocabularies(threads.parallel_map(encode, range(0, rows, size))[0])
