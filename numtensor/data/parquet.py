@@ -23,8 +23,9 @@ from numtensor.tensor.from_arrow import from_arrow
 from numtensor.tensor.storage import Ragged
 from numtensor.tensor.strings import TEXT, TEXT_TYPES
 
-_READ_OPTIONS = {"page_checksum_verification": True, "pre_buffer": False, "buffer_size": 1 << 20}
+_READ_OPTIONS = {"page_checksum_verification": True, "pre_buffer": False, "buffer_size": 1 << 16}
 _MANY_ROWS = 1 << 12
+_COST_OF_A_COLUMN = 4  # Arrow spends so many times as long on each column of a block as other sources do.
 _CODED_BYTES = 4  # For each value. Text that is spelled out takes that for its length alone.
 
 
@@ -94,13 +95,13 @@ class _File(NamedTuple):
         from pyarrow import parquet
 
         with pa.OSFile(path) as stream:
-            metadata = (whole := parquet.ParquetFile(stream)).metadata
-            if metadata.num_rows != self.rows or whole.schema_arrow != self.schema:
+            metadata = (source := parquet.ParquetFile(stream, **_READ_OPTIONS)).metadata
+            if metadata.num_rows != self.rows or source.schema_arrow != self.schema:
                 raise InvalidArgumentError(f"{path!r} has other rows or columns than before. Call read_parquet again.")
-            coded = _coded_columns(metadata, self.schema)
-            source = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=coded, **_READ_OPTIONS)
+            if coded := _coded_columns(metadata, self.schema):
+                source = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=coded, **_READ_OPTIONS)
             for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
-                size = Sizer(group.total_byte_size / max(group.num_rows, 1), len(names)).size
+                size = Sizer(group.total_byte_size / max(group.num_rows, 1), _COST_OF_A_COLUMN * len(names)).size
                 yield from source.iter_batches(size, [number], names, use_threads=group.num_rows >= _MANY_ROWS)
 
 
