@@ -298,3 +298,17 @@ def test_an_output_beyond_the_cache_equals_its_parts(dimension, rows, buckets, t
     whole, size = np.asarray(layer(frame)), rows // 9
     assert whole.nbytes >= STREAMED_BYTES
     np.testing.assert_array_equal(whole, np.concatenate([layer(frame[at : at + size]) for at in range(0, rows, size)]))
+
+
+@pytest.mark.parametrize("long_share", [0.1, 0.5, 0.95])
+def test_long_words_that_differ_in_one_byte_are_told_apart(long_share, threads):
+    random = np.random.default_rng(3)
+    long = ["x" * at + "y" + "x" * (size - at - 1) for size in (33, 40, 64, 201) for at in range(size)]
+    short, known = [None, "x", "y", "x" * 32], ["x", "x" * 32, *long[::2]]
+    text = np.where(random.random(ROWS) < long_share, random.choice(long, ROWS), random.choice(short, ROWS)).tolist()
+    column = fc.categorical_column_with_vocabulary_list("a", known)
+    layer = nt.layers.DenseFeatures(fc.embedding_column(column, 1))
+    layer.set_weights([np.arange(1.0, len(known) + 1)[:, None]])
+    numbers, series = {word: place for place, word in enumerate(known, 1)}, pd.Series(text, dtype="str")
+    assert layer({"a": series}).numpy()[:, 0].tolist() == [numbers.get(word, 0) for word in text]
+    assert decoded(nt.unique(nt.constant(series)).y) == list(dict.fromkeys(text))

@@ -14,6 +14,7 @@ HEAD_WORDS = HEAD_BYTES // 8
 KEY_WORDS = HEAD_WORDS + 1
 
 _UNSETTLED = -2
+_GLIMPSE = 8
 _LOW_HALF = uint64(2**32 - 1)
 _A, _B = uint64(0x9E3779B97F4A7C15), uint64(0xD6E8FEB86659FD93)
 _C, _D = uint64(0xA0761D6478BD642F), uint64(0xE7037ED1A0B428DB)
@@ -46,10 +47,7 @@ def _same_key(heads: UInt64s, at: int, length: int, keys: UInt64s, position: int
 
 
 @scalar
-def find_slot(
-    text: Bytes, length: int, heads: UInt64s, at: int, slots: Int32s, shift: int, keys: UInt64s, words: Texts
-) -> int:
-    """The slot that holds the word's position, or the empty one where it would go. Its head is at `heads[at]`."""
+def _first_slot(text: Bytes, length: int, heads: UInt64s, at: int, shift: int) -> int:
     mixed = _mixed_head(heads, at, length)
     if length > HEAD_BYTES:
         mixed += _stirred(load64(text, length - 8))
@@ -58,12 +56,20 @@ def find_slot(
             bits = load64(text, 8 * word)
             keyed = bits + uint64(word) * _B
             mixed += bits + (keyed & _LOW_HALF) * (keyed >> uint64(32))
-    slot = int64(_stirred(mixed) >> uint64(shift))
+    return int64(_stirred(mixed) >> uint64(shift))  # type: ignore[return-value]
+
+
+@scalar
+def find_slot(
+    text: Bytes, length: int, heads: UInt64s, at: int, slots: Int32s, shift: int, keys: UInt64s, words: Texts
+) -> int:
+    """The slot that holds the word's position, or the empty one where it would go. Its head is at `heads[at]`."""
+    slot = _first_slot(text, length, heads, at, shift)
     while slots[slot] != UNKNOWN:
         if _same_key(heads, at, length, keys, slots[slot]) and _same_rest(text, length, words[slots[slot]]):
             break
         slot = (slot + 1) & ((1 << (64 - shift)) - 1)
-    return slot  # type: ignore[return-value]
+    return slot
 
 
 @Step
@@ -82,19 +88,32 @@ def find_words(
 ) -> int:
     """Look each text up. With `learn`, enter a new one first, under the next number.
 
-    Four tight loops without branches settle the short words whose first slot decides. The last loop does the rest.
+    Tight loops settle the words whose first slot decides: the short ones, without branches, or all if the first few
+    are long. The last loop does the rest.
     """
-    count, unsettled = splits[rows] - splits[0], learn
-    for i in range(count):
+    count, unsettled, size = splits[rows] - splits[0], learn, 0
+    for i in range(min(count, _GLIMPSE)):
+        size += max(lengths[i], 0)
+    long = count if size > HEAD_BYTES * min(count, _GLIMPSE) else 0
+    for i in range(long):
+        for line in range(0, lengths[i], 64):
+            prefetch(texts[i], TEXT_LOOKAHEAD + line)
+        copy_head(heads, HEAD_WORDS * i, texts[i], lengths[i])
+        ids[i] = slots[_first_slot(texts[i], lengths[i], heads, HEAD_WORDS * i, shift)]
+    for i in range(long):
+        same = ids[i] != UNKNOWN and _same_key(heads, HEAD_WORDS * i, lengths[i], keys, ids[i])
+        ids[i] = 2 * ids[i] + (same and _same_rest(texts[i], lengths[i], words[ids[i]]))
+    for i in range(count - long):
         prefetch(texts[i], TEXT_LOOKAHEAD)
         copy_head(heads, HEAD_WORDS * i, texts[i], lengths[i])
-    for i in range(count):
+    for i in range(count - long):
         ids[i] = slots[int64(_stirred(_mixed_head(heads, HEAD_WORDS * i, lengths[i])) >> uint64(shift))]
-    for i in range(count):
+    for i in range(count - long):
         ids[i] = 2 * ids[i] + _same_key(heads, HEAD_WORDS * i, lengths[i], keys, max(ids[i], 0))
     for i in range(count):
         length, found, same = lengths[i], ids[i] >> 1, ids[i] & 1
-        doubtful = (((found != UNKNOWN) & (same == 0)) | (length > HEAD_BYTES)) & (length != MISSING)
+        unread = (length > HEAD_BYTES) & (long == 0)
+        doubtful = (((found != UNKNOWN) & (same == 0)) | unread) & (length != MISSING)
         ids[i] = _UNSETTLED if doubtful else MISSING if length == MISSING else found
         unsettled |= doubtful
     for i in range(count if unsettled else 0):
