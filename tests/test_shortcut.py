@@ -89,3 +89,25 @@ def test_a_dictionary_is_neither_kept_nor_mistaken_for_the_next(layer):
         del own
         gc.collect(0)
         assert watched() is None
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"x": pd.Series([1, None, 3], dtype="Int64")},
+        {"x": pd.Series([4, 5, 6], dtype="Int64")},
+        {"x": pd.Series(np.arange(6.0))[::2]},
+        {"x": pd.Series([0.5, 2.5, 0.5], dtype="category")},
+        {"x": np.array([4.0, 5, 6])},
+        {"id": pd.Series([1, None, 3], dtype="Int64")},
+        {"word": pd.Series(["z", None, "a"], dtype="category")},
+        {"word": pd.Series(["b", "a", "z"])},
+    ],
+)
+def test_another_form_of_input_after_columns_of_pandas(changes):
+    series = {"x": pd.Series([1.5, 2, 3]), "id": pd.Series([0, 1, 2], dtype="Int64")}
+    series["word"] = pd.Series(["b", "a", "b"], dtype="category")
+    used = new_layer()
+    for own in [series] * 3 + [series | changes, series] * 20:
+        assert_array_equal(used(batch(**own)), new_layer()(batch(**own)))

@@ -10,7 +10,7 @@ from numtensor.feature_column.features import Feature, fetch
 from numtensor.feature_column.lowering import Lowering, UnfitInputError
 from numtensor.kernels.memory import address_of
 from numtensor.kernels.program import Program
-from numtensor.layers.shortcut import Shortcut, is_plain
+from numtensor.layers.shortcut import Shortcut, plain_type
 from numtensor.layers.vocabulary_watch import VocabularyWatch
 from numtensor.tensor.frames import pandas_columns
 from numtensor.tensor.placement import common_device
@@ -97,15 +97,15 @@ class Encoder:
             return
         layouts, plain = (
             (write, None, *[feature.layout for feature in features]),
-            tuple(map(is_plain, values, features, strict=True)),
+            tuple(map(plain_type, values, features, strict=True)),
         )
-        if (lowered := self._programs.get(layouts)) is None or 2 * sum(plain) <= len(plain):
+        if (lowered := self._programs.get(layouts)) is None or 2 * plain.count(None) >= len(plain):
             self.shortcut = None
         elif (known := self._shortcuts.get((layouts, plain))) is not None:
             self.shortcut = known
         else:
             kept = self._shortcuts if len(self._shortcuts) < _MOST_PROGRAMS else {}
-            self.shortcut = Shortcut(lowered.program, lowered.late, values, features)
+            self.shortcut = Shortcut(lowered.program, lowered.late, plain, features)
             self._shortcuts = {**kept, (layouts, plain): self.shortcut}
 
     def run(self, write: Writer, features: list[Feature], outputs: tuple[int, int, int], gpu: Any = None) -> None:

@@ -16,6 +16,7 @@ from numtensor.kernels.codes import ANY_TABLE
 from numtensor.kernels.gpu.array import OPENED
 from numtensor.kernels.memory import INT64
 from numtensor.kernels.program import Program
+from numtensor.tensor.frames import unwrap_column
 from numtensor.tensor.recording import current
 from numtensor.tensor.storage import Array, gpu_of
 from numtensor.tensor.strings import Strings
@@ -39,27 +40,34 @@ class Features(dict[int, Feature]):
         return self.setdefault(index, Feature(self.names[index], self.given[index]))
 
 
-def is_plain(value: Any, feature: Feature) -> bool:
-    """Whether steps read this very array, or the codes of these very strings."""
-    form, _, _, row = feature.layout
-    if form not in ("numbers", "codes") or type(row) is not tuple or len(row) > 1:
-        return False
-    data = value._data if type(value) is Tensor else value
-    return feature.words[0] == -id(getattr(data, "codes", data))
+def plain_type(value: Any, feature: Feature) -> type | None:
+    """The value's type, if steps read the very array, or the codes of the very strings, that it is or holds."""
+    form, dtype, gaps, row = feature.layout
+    if form not in ("numbers", "codes") or gaps or type(row) is not tuple or len(row) > 1:
+        return None
+    data = value._data if type(value) is Tensor else unwrap_column(value) if hasattr(value, "__array__") else value
+    array = data.codes if type(data) is Strings else data
+    is_read = type(array) is np.ndarray and array.dtype is dtype and array.shape[1:] == row and array.flags.c_contiguous
+    return type(value) if is_read and (form == "codes") == (array is not data) else None
 
 
 class Shortcut:
-    """For a program on the CPU, from a batch of which some value `is_plain`."""
+    """For a program on the CPU, from a batch of which some value has a `plain_type`."""
 
     def __init__(
-        self, program: Program, late: Sequence[Callable[[Any], Array]], values: list[Any], features: list[Feature]
+        self,
+        program: Program,
+        late: Sequence[Callable[[Any], Array]],
+        kinds: Sequence[type | None],
+        features: list[Feature],
     ) -> None:
         self.program, self._keys = program, [feature.key for feature in features]
         self._layouts = [feature.layout for feature in features]  # They also keep the expected dtypes alive.
         self._others: list[tuple[int, slice]] = []
         expected, coded, place = [], set(), 1 + OUTPUT_WORDS
-        for index, (value, feature) in enumerate(zip(values, features, strict=True)):
-            if is_plain(value, feature):
+        self._wrapped = [pair for pair in enumerate(kinds) if pair[1] not in (None, Tensor, Strings, np.ndarray)]
+        for index, (kind, feature) in enumerate(zip(kinds, features, strict=True)):
+            if kind is not None:
                 form, dtype, _, row = feature.layout
                 expected.append((index, place, id(dtype), row[0] if row else -1, form == "codes"))
                 coded |= {index} if form == "codes" else set()
@@ -70,7 +78,7 @@ class Shortcut:
             at: get for at, get in enumerate(late, place) if isinstance(get, DictionaryIds) and get.index in coded
         }
         changing = {at: get for at, get in enumerate(late, place) if at not in steady}
-        expected += [(index, at, ANY_TABLE, 0, False) for index, at in enumerate(changing, len(values))]
+        expected += [(index, at, ANY_TABLE, 0, False) for index, at in enumerate(changing, len(kinds))]
         self._steady, self._changing, self._coded = steady, list(changing.values()), sorted(coded)
         self._expected, self._bind = np.array(expected, INT64).reshape(-1), kernels.binding.bind.compiled()
         # The ids of the last batch's dictionaries, `bound` with their words' ids in it, and what notices their end.
@@ -80,6 +88,11 @@ class Shortcut:
         """None if the batch is empty or unlike the last. Their `bound` lacks only the outputs."""
         if OPENED and current.scope is not None:
             return None
+        if self._wrapped:
+            values = values.copy()
+            for index, kind in self._wrapped:
+                if type(values[index]) is kind:
+                    values[index] = unwrap_column(values[index])
         features, (last_dictionaries, last_bound, _) = Features(), self._last[0]
         features.names, features.given, bound = self._keys, values, last_bound.copy()
         for index, place in self._others:
