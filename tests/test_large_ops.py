@@ -158,6 +158,24 @@ def test_one_repeated_index_among_many_is_refused(last):
         nt.sparse.to_dense(nt.SparseTensor(indices, np.ones(5001), [5000, 2]))
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.float16, np.int32, np.float64])
+@pytest.mark.parametrize("shape", [(600_000,), (6000, 100), (60, 100, 100)])
+@pytest.mark.parametrize("swapped", [None, 0, 150_000])
+def test_many_entries_go_to_their_places(random, dtype, shape, swapped, threads):
+    dense = (random.integers(1, 99, shape) * (random.random(shape) < 0.5)).astype(dtype)
+    indices = np.argwhere(dense)
+    if swapped is not None:
+        indices[[swapped, swapped + 1]] = indices[[swapped + 1, swapped]]
+    assert_array_equal(nt.sparse.to_dense(nt.SparseTensor(indices, dense[*indices.T], shape)), dense)
+
+
+def test_the_indices_of_a_sparse_tensor_are_checked_against_another_shape():
+    x = nt.SparseTensor([[0, 1], [2, 3]], [1, 2], [3, 4])
+    assert nt.sparse.to_dense(nt.SparseTensor(x.indices, [5, 6], x.dense_shape)).numpy()[2, 3] == 6
+    with pytest.raises(errors.InvalidArgumentError, match="2, 3"):
+        nt.SparseTensor(x.indices, [5, 6], [3, 3])
+
+
 def test_the_default_of_a_sparse_tensor_has_a_gradient():
     default = nt.Variable(2.0)
     with nt.GradientTape() as tape:

@@ -1,7 +1,8 @@
 """The remaining ops, each in one spelling for numtensor and TensorFlow.
 
 `x` and `y` are floats, `n` ids, `g` sorted ids of groups, `b` booleans and `s` text. `m` has 8 floats in a row, and
-`lists` and `sparse` about 8. Where an op only makes a view, `* 2` has its values read.
+`lists` and `sparse` about 8. `pairs` is a copy of the indices of `sparse`.
+Where an op only makes a view, `* 2` has its values read.
 """
 
 import functools
@@ -31,6 +32,7 @@ LISTS = """
     tf.RaggedTensor.from_tensor(m); tf.RaggedTensor.from_sparse(sparse); lists.value_rowids(); lists * 2
     tf.reduce_mean(lists, 1); tf.gather(lists, n); tf.concat([lists, lists], 1); tf.ragged.boolean_mask(lists, b)
     tf.SparseTensor(sparse.indices, sparse.values, sparse.dense_shape); tf.sparse.to_dense(sparse)
+    tf.SparseTensor(pairs, sparse.values, sparse.dense_shape)
     tf.sparse.from_dense(m); tf.sparse.reorder(sparse); tf.sparse.transpose(sparse); tf.sparse.reshape(sparse, [-1])
     tf.sparse.retain(sparse, sparse.values > 0.5); tf.sparse.concat(1, [sparse, sparse])
     tf.sparse.reduce_sum(sparse, 1); tf.sparse.sparse_dense_matmul(sparse, tf.ones([sparse.shape[1], 8]))
@@ -55,6 +57,7 @@ def _names(library, rows):
     lists = tf.RaggedTensor.from_row_lengths(random.random(lengths.sum(), np.float32), lengths)
     s = tf.constant(inputs.text(rows, 1000)["a"].to_numpy(object))
     text = {"s": s, "words": tf.strings.split(s), "points": tf.strings.unicode_decode(s, "UTF-8")}
+    names["pairs"] = tf.constant(lists.to_sparse().indices.numpy())
     return names | text | {"tf": tf, "rows": rows, "lists": lists, "sparse": lists.to_sparse()}
 
 

@@ -37,6 +37,19 @@ def flattened(coordinates: Any, shape: tuple[int, ...]) -> Any:
     return out if all(threads.in_parts(fill, len(rows), rows.size)) else None
 
 
+def put_in_order(out: Any, coordinates: Any, shape: tuple[int, ...], values: Any) -> bool:
+    """Store many values in a flat array on all threads, if their coordinates rise. If not, only some are stored."""
+    if type(out) is not np.ndarray or coordinates.size < _MANY:
+        return False
+    source, target = (contiguous(array).view(f"u{out.itemsize}") for array in (values, out))
+    rows, sizes = contiguous(coordinates), np.array(shape, INT64)
+
+    def fill(start: int, stop: int) -> bool:
+        return kernels.gathering.put_in_order(rows[start : stop + 1].ravel(), sizes, source[start : stop + 1], target)
+
+    return all(threads.in_parts(fill, len(rows), rows.size))
+
+
 def nonzero(values: Any) -> Any:
     """`np.argwhere`."""
     if type(values) is not np.ndarray or values.size < _MANY or values.ndim < 2:

@@ -156,18 +156,39 @@ def put_fields(
                     ones[place] = source[at]
 
 
+@scalar
+def _position(coordinates: Any, row: int, shape: Any) -> tuple[int, bool]:
+    if len(shape) == 2:  # The usual case, unrolled.
+        down, across = coordinates[uint64(2 * row)], coordinates[uint64(2 * row + 1)]
+        return down * shape[1] + across, bool((uint64(down) >= uint64(shape[0])) | (uint64(across) >= uint64(shape[1])))
+    rank, position, outside = len(shape), 0, False
+    for axis in range(rank):
+        place = coordinates[uint64(row * rank + axis)]
+        position = position * shape[axis] + place
+        outside |= bool(uint64(place) >= uint64(shape[axis]))
+    return position, outside
+
+
 @Kernel
 def flatten(coordinates: Inputs, shape: Inputs, out: Outputs) -> bool:
     """The row-major position of each row of coordinates, or False if one is outside the shape."""
     outside = False
     for i in range(len(out)):
-        position = 0
-        for axis in range(len(shape)):
-            place = coordinates[uint64(i * len(shape) + axis)]
-            position = position * shape[axis] + place
-            outside |= bool(uint64(place) >= uint64(shape[axis]))
-        out[i] = position
+        out[i], is_outside = _position(coordinates, i, shape)
+        outside |= is_outside
     return not outside
+
+
+@Kernel
+def put_in_order(coordinates: Inputs, shape: Inputs, values: Inputs, out: Outputs) -> bool:
+    """Store each value at its coordinates, which are within the shape. Give up with False unless they rise."""
+    last = -1
+    for i in range(len(values)):
+        position, _ = _position(coordinates, i, shape)
+        if position <= last:
+            return False
+        out[uint64(position)], last = values[i], position
+    return True
 
 
 @Kernel

@@ -1,6 +1,7 @@
 """Ops on sparse tensors. The gradient of one is that of its values."""
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,10 @@ __all__ = [
 ]
 
 
+# The indices that sparse tensors have given out, by their `id` and the shape that they are within.
+_GIVEN_OUT: weakref.WeakValueDictionary[tuple[int, Shape], Array] = weakref.WeakValueDictionary()
+
+
 def _assemble(indices: Dense, values: Dense, shape: Shape, trusted: bool = False) -> Sparse:
     """`trusted` indices are within the shape, and no user can write to them."""
     places = on_host(to_array(indices))
@@ -53,7 +58,7 @@ def _assemble(indices: Dense, values: Dense, shape: Shape, trusted: bool = False
             f"got shapes {places.shape} and {values.shape}, and {list(shape)}."
         )
     places = places.reshape(*values.shape, len(shape))
-    if trusted:
+    if trusted or (id(indices), shape) in _GIVEN_OUT:
         return Sparse(places, values, shape)
     if coordinates.flattened(places := copy_of(places), shape) is None:  # Kernels trust the copy.
         outside = ((places < 0) | (places >= shape)).any(axis=1)
@@ -80,7 +85,11 @@ def sparse_tensor(indices: Any, values: Any, dense_shape: Any, trusted: bool = F
 def _part(x: Sparse, part: str) -> Any:
     if part == "values":
         return map_arrays(x.values, read_only)
-    return on_device(np.array(x.shape, np.int64) if part == "shape" else read_only(x.indices), gpu_of(x))
+    if part == "shape":
+        return on_device(np.array(x.shape, np.int64), gpu_of(x))
+    indices = read_only(x.indices)
+    _GIVEN_OUT[id(indices), x.shape] = indices
+    return on_device(indices, gpu_of(x))
 
 
 def _infer_part(x: Any, part: str) -> Abstract:
@@ -132,11 +141,16 @@ def _to_dense(x: Sparse, filler: Dense, validate: bool) -> Dense:
     def spread(pair: list[Array]) -> Array:
         out = allocate((size,), np.result_type(*pair), gpu=gpu_of(x))
         fill(out, pair[1])
-        return bulk.put(out, positions, pair[0].astype(out.dtype, copy=False)).reshape(x.shape)
+        if not coordinates.put_in_order(out, x.indices, x.shape, values := pair[0].astype(out.dtype, copy=False)):
+            bulk.put(out, positions(), values)
+        return out.reshape(x.shape)
 
-    positions = coordinates.flattened(x.indices, x.shape)
-    if validate and np.count_nonzero(positions[1:] <= positions[:-1]) and not np.diff(np.sort(positions)).all():
-        raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
+    def positions() -> Array:
+        found = coordinates.flattened(x.indices, x.shape)
+        if validate and np.count_nonzero(found[1:] <= found[:-1]) and not np.diff(np.sort(found)).all():
+            raise InvalidArgumentError("An index is repeated, so the dense value there is not defined.")
+        return found
+
     return combined([x.values, reshaped(filler, (1,))], spread)
 
 
