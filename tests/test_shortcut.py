@@ -75,6 +75,14 @@ def test_bad_input_is_still_named(layer, changes, message):
         layer(batch(**changes))
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", ">f4", ">i8", "O"])
+@pytest.mark.parametrize("container", [np.asarray, pd.Series, nt.constant])
+def test_every_dtype_gives_the_same_on_each_call(dtype, container):
+    layer, values = nt.layers.DenseFeatures(fc.numeric_column("x")), np.array([1, 0, 3, 4], dtype)
+    for _ in range(20):
+        assert_array_equal(layer({"x": container(values)})[:, 0], values.astype(float))
+
+
 def test_new_weights_are_seen(layer):
     layer.set_weights([np.full((5, 2), 7)])
     assert_array_equal(layer(batch())[:, layer.slices["word_embedding"]], np.full((3, 2), 7))

@@ -42,13 +42,13 @@ class Features(dict[int, Feature]):
 
 def plain_type(value: Any, feature: Feature) -> type | None:
     """The value's type, if steps read the very array, or the codes of the very strings, that it is or holds."""
-    form, dtype, gaps, row = feature.layout
-    if form not in ("numbers", "codes") or gaps or type(row) is not tuple or len(row) > 1:
+    form, _, _, row = feature.layout
+    if form not in ("numbers", "codes") or type(row) is not tuple or len(row) > 1:
         return None
     data = value._data if type(value) is Tensor else unwrap_column(value) if hasattr(value, "__array__") else value
-    array = data.codes if type(data) is Strings else data
-    is_read = type(array) is np.ndarray and array.dtype is dtype and array.shape[1:] == row and array.flags.c_contiguous
-    return type(value) if is_read and (form == "codes") == (array is not data) else None
+    if type(data) not in (np.ndarray, Strings) or (bare := Feature(feature.key, data)).layout != feature.layout:
+        return None
+    return type(value) if bare.words[0] == -id(getattr(data, "codes", data)) else None
 
 
 class Shortcut:
