@@ -3,6 +3,7 @@
 import collections
 import datetime
 import io
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -511,3 +512,54 @@ def test_a_report_tells_two_readings_of_one_input_apart():
 def test_a_report_of_only_empty_lists():
     layer = DenseFeatures(fc.indicator_column(fc.categorical_column_with_vocabulary("x"))).adapt({"x": [["a"]]})
     assert layer.report({"x": [[], []]})["x"].missing == 1
+
+
+@pytest.mark.parametrize("buckets", [4, 10, 100])
+def test_a_number_has_one_bucket_as_float32_as_float64_and_as_written(buckets):
+    written = np.random.default_rng(0).integers(-30, 30, 1000) / 10
+    narrow = written.astype(np.float32)
+    layer = fit(fc.bucketized_column(x, num_buckets=buckets), x=narrow)
+    for served in (written, narrow.tolist()):
+        np.testing.assert_array_equal(layer({"x": served}), layer({"x": narrow}))
+
+
+@pytest.mark.parametrize("steps", [lambda ds: ds, lambda ds: ds.batch(7).repeat(), lambda ds: ds.map(lambda x, _: x)])
+def test_columns_are_inferred_from_a_dataset_without_its_labels(steps):
+    frame = pd.DataFrame({"size": np.arange(90) % 7 / 2, "town": ["Oslo", "Rome", None] * 30})
+    dataset = steps(Dataset.from_tensor_slices((frame, np.arange(90) % 2)))
+    assert repr(fc.infer_columns(dataset)) == repr(fc.infer_columns(frame))
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize("form", [lambda frame: frame, pa.table])
+def test_categories_of_dates_are_inferred_as_dates(zone, form):
+    frame = pd.DataFrame({"day": pd.to_datetime(["2020-01-01", "2021-05-01", "2020-03-02"] * 30).tz_localize(zone)})
+    layers = [DenseFeatures(fc.infer_columns(own)).adapt(own) for own in (frame, form(frame.astype("category")))]
+    np.testing.assert_allclose(layers[1](form(frame.astype("category"))), layers[0](frame))
+
+
+@pytest.mark.parametrize(
+    ("table", "advice"),
+    [
+        (pl.LazyFrame({"x": [1]}), "collect"),
+        ([{"x": 1}], r"pd.DataFrame\(records"),
+        (({"x": [1]}, [0]), "only the features"),
+    ],
+)
+def test_what_is_not_a_table_gets_its_own_advice(table, advice):
+    for use in (DenseFeatures(x), fc.infer_columns):
+        with pytest.raises(InvalidArgumentError, match=advice):
+            use(table)
+
+
+def test_a_layer_says_how_to_pass_labels_on():
+    with pytest.raises(InvalidArgumentError, match="lambda features, labels"):
+        list(Dataset.from_tensor_slices(({"x": [1.0]}, [0])).batch(1).map(DenseFeatures(x)))
+
+
+def test_a_function_pickles_although_its_annotations_are_undefined():
+    def halved(values: OnlyForTypeCheckers, *, times=2):  # noqa: F821
+        return halved(values / 2, times=times - 1) if times else values
+
+    layer = pickle.loads(pickle.dumps(DenseFeatures(fc.numeric_column("x", normalizer_fn=halved))))
+    assert layer({"x": [8.0]}).numpy().tolist() == [[2]]

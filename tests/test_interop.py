@@ -309,3 +309,10 @@ def test_dask_survives_a_killed_worker(client, tmp_path):
     fragile = parts.map_partitions(_dies_once, str(tmp_path / "died"), meta=parts._meta)
     assert_same_fit(nt.interop.dask.adapt(new_layer(), fragile), new_layer().adapt(frame), frame)
     assert (tmp_path / "died").exists()
+
+
+@pytest.mark.parametrize("change", [lambda x: x.bfloat16(), lambda x: x.to_sparse()])
+def test_a_torch_tensor_that_numpy_cannot_hold_is_named(change):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(InvalidArgumentError, match=r"Column 'x'.*float\(\)"):
+        nt.layers.DenseFeatures(fc.numeric_column("x"))({"x": change(torch.ones(2))})

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from numtensor import ops
@@ -38,6 +37,7 @@ from numtensor.data.node import Node, Signature
 from numtensor.data.scanning import Scan
 from numtensor.data.traced import Rows, making_rows
 from numtensor.errors import DTypeError, InvalidArgumentError
+from numtensor.pickling import pickled
 from numtensor.tensor import devices, dtypes, nest
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.convert import convert_to_tensor
@@ -505,7 +505,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
         return reports.explain(self._plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (cloudpickle.dumps(self._plan),)
+        return _unpickled, (pickled(self._plan),)
 
     def __repr__(self) -> str:
         return f"<Dataset element_spec={self.element_spec}>"

@@ -64,7 +64,8 @@ def _labels(plan: Node, key: Any, name: str) -> Array:
             places = [place for place, path in enumerate(plan.signature.structure.paths()) if path[-1:] == (key,)]
             if len(places) != 1:
                 raise InvalidArgumentError(
-                    f"{name}={key!r} must name one column of the elements, {plan.signature.structure}."
+                    f"{name}={key!r} must name one column of the elements, {plan.signature.structure}. For "
+                    f"the labels of (features, labels), pass {name}=lambda features, label: label."
                 )
             place = places[0]
         found = [

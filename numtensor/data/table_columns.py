@@ -1,7 +1,7 @@
 """Which columns of a file a table reader gives, and in what structure."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from numtensor.data.node import Signature
@@ -18,6 +18,8 @@ def chosen_names(
     uses = collections.Counter(present)
 
     def found(name: str) -> str:
+        if not isinstance(name, Hashable):
+            raise InvalidArgumentError(f"Expected the name of one column; got {name!r}. For several labels, use map.")
         alike = [name] * uses[name] or [own for own in present if own.lower() == str(name).lower()]
         if uses[name] > 1:
             raise InvalidArgumentError(

@@ -6,9 +6,8 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-import cloudpickle
-
 from numtensor.errors import DTypeError
+from numtensor.pickling import pickled
 
 if TYPE_CHECKING:
     from numtensor.feature_column.lowering import Ids, Lowering
@@ -120,7 +119,7 @@ class _ByValue:
         self._function = function
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (cloudpickle.dumps(self._function),)
+        return pickle.loads, (pickled(self._function),)
 
 
 class CategoricalColumn(FeatureColumn):

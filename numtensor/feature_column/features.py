@@ -232,10 +232,7 @@ def fetch(batch: Any, key: str) -> Any:
     except Exception:
         names = list(batch) if isinstance(batch, Mapping) else column_names(batch)
         if names is None:
-            raise DTypeError(
-                f"Expected a dict of columns, a pandas or Polars DataFrame or an Arrow table; got a "
-                f"{type(batch).__name__}. From a dataset of (features, labels), pass only the features."
-            ) from None
+            raise not_a_table(batch) from None
         if key not in names:
             raise InvalidArgumentError(_absent_column_message(key, names)) from None
         columns_of(batch, [name for name in names if name == key])
@@ -247,6 +244,21 @@ def fetch(batch: Any, key: str) -> Any:
     ):
         columns_of(batch, names)
     return value
+
+
+def not_a_table(value: Any) -> DTypeError:
+    if hasattr(value, "collect"):
+        advice = "Call its collect() first."
+    elif hasattr(value, "npartitions"):
+        advice = "Of a Dask frame, pass a part, such as frame.head(100_000), or use nt.interop.dask."
+    elif isinstance(value, tuple) or hasattr(value, "element_spec"):
+        advice = "From a dataset of (features, labels), pass only the features."
+    else:
+        advice = "Convert it, as with pd.DataFrame(records) or pd.DataFrame(matrix, columns=names)."
+    return DTypeError(
+        f"Expected a dict of columns, a pandas or Polars DataFrame or an Arrow table; got a {type(value).__name__}. "
+        + advice
+    )
 
 
 def _absent_column_message(key: str, names: list[Any]) -> str:

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from numtensor.data.batched import is_batched
+from numtensor.data.dataset import Dataset
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import FeatureColumn, checked_key
 from numtensor.feature_column.counting import count_values
 from numtensor.feature_column.dates import datetime_column, parsed_times
 from numtensor.feature_column.dense import embedding_column, indicator_column
 from numtensor.feature_column.derived import Separated
-from numtensor.feature_column.features import Feature, fetch
+from numtensor.feature_column.features import Feature, fetch, not_a_table
 from numtensor.feature_column.learned import bucketized_column, categorical_column_with_vocabulary, normalized_column
 from numtensor.feature_column.numeric import numeric_column
 from numtensor.feature_column.recipes import code_of
@@ -58,7 +60,7 @@ class ProposedColumns(list[FeatureColumn]):
 
 
 def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric: Any = ()) -> ProposedColumns:
-    """Propose feature columns for a frame or a dict of columns. Print the result to get it as code to edit.
+    """Propose feature columns for a frame, a dict of columns or a Dataset. The result prints as code to edit.
 
     Numbers are standardised and put into quantile buckets, with their gaps filled and flagged. Categories and lists of
     them get a vocabulary, which is one-hot if it is small and else embedded. Dates give a trend and their cycles. Row
@@ -68,14 +70,9 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
         exclude: The names of columns to leave out. Name the label here.
         categorical, numeric: The names of columns to treat so, whatever they look like.
     """
-    names = list(frame) if isinstance(frame, Mapping) else column_names(frame)
-    if names is None and hasattr(frame, "npartitions"):
-        raise DTypeError("infer_columns does not read a Dask frame. Pass a part, such as frame.head(100_000).")
-    if names is None:
-        raise DTypeError(
-            f"infer_columns takes a frame or a dict of columns; got a {type(frame).__name__}. From a Dataset of rows, "
-            "pass dataset.take(100_000).to_pandas()."
-        )
+    frame = _first_features(frame) if isinstance(frame, Dataset) else frame
+    if (names := list(frame) if isinstance(frame, Mapping) else column_names(frame)) is None:
+        raise not_a_table(frame)
     chosen: dict[Any, str] = {}
     for role, given in {"exclude": exclude, "categorical": categorical, "numeric": numeric}.items():
         for name in [given] if isinstance(given, str) else () if given is None else given:
@@ -90,6 +87,15 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
         except _UnsuitableError as reason:
             proposed.left_out[name] = str(reason)
     return proposed
+
+
+def _first_features(dataset: Dataset) -> Any:
+    """The labels stay out."""
+    if isinstance(dataset.element_spec, tuple):
+        dataset = dataset.map(lambda features, *_: features)
+    if not isinstance(dataset.element_spec, Mapping):
+        raise DTypeError(f"infer_columns needs features that are a dict of columns; got {dataset.element_spec}.")
+    return (dataset.unbatch() if is_batched(dataset) else dataset).take(_SAMPLE_ROWS).to_pandas()
 
 
 @functools.lru_cache(1)
@@ -140,7 +146,13 @@ def _is_constant(vector: Any) -> bool:
 
 def _type_of(column: Any) -> Any:
     kind = getattr(column, "dtype", getattr(column, "type", "object"))
-    return getattr(kind, "pyarrow_dtype", kind)
+    kind = getattr(kind, "pyarrow_dtype", kind)
+    values = (
+        kind.value_type
+        if isinstance(kind, pa.DictionaryType)
+        else getattr(getattr(kind, "categories", None), "dtype", None)
+    )
+    return values if str(values).startswith(("date", "timestamp")) else kind  # Categories of dates are dates.
 
 
 def _conversion_needed(column: Any) -> str | None:

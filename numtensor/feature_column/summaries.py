@@ -119,7 +119,7 @@ class Quantiles(NamedTuple):
         """At most that many buckets, about equally full, except that a dominant value has one to itself."""
         values, weights = self.ranks
         if len(values) <= buckets:
-            return tuple(values[1:].tolist())
+            return _as_written(values[1:], values)
         dominant = _dominant(weights, buckets)
         runs = _runs_between(dominant, len(values))
         shares = _shared_out([weights[run] for run in runs], buckets - len(dominant))
@@ -129,7 +129,15 @@ class Quantiles(NamedTuple):
             below = np.cumsum(weights[run])[:-1]
             targets = weights[run].sum() * np.arange(1, share) / share
             found.update(values[run][1:][((below[1:] + below[:-1]) / 2).searchsorted(targets)])
-        return tuple(sorted(map(float, found)))
+        return _as_written(np.array(sorted(found), np.float64), values)
+
+
+def _as_written(boundaries: Array, values: Array) -> tuple[float, ...]:
+    """The float32 0.4 is a little above 0.4. A boundary learned from it must let a served 0.4 into its bucket too."""
+    with np.errstate(over="ignore"):
+        if (values.astype(np.float32) == values).all() and (values % 1).any():
+            boundaries = np.minimum(boundaries, boundaries.astype(np.float32).astype(str).astype(np.float64))
+    return tuple(boundaries.tolist())
 
 
 def _by_bins(values: Array) -> Ranks:

@@ -15,12 +15,13 @@ from typing import Any, Self
 import numpy as np
 
 from numtensor import data, layers
+from numtensor.data.batched import is_batched, is_endless
 from numtensor.errors import InvalidArgumentError
 from numtensor.extras import required
 from numtensor.feature_column.base import batch_keys
 from numtensor.feature_column.features import fetch
 from numtensor.kernels.gpu.array import on_host
-from numtensor.layers.batches import is_batched, is_endless, is_table, split_element
+from numtensor.layers.batches import is_table, split_element
 from numtensor.layers.handoff import Handoff, Lookup, as_layer
 from numtensor.layers.labels import LabelEncoder
 from numtensor.tensor.storage import Array, Ragged, padded

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from numtensor import data, layers
+from numtensor.data.batched import is_batched
 from numtensor.data.epochs import Epoch
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.extras import required
 from numtensor.kernels.gpu.array import ARRAYS
-from numtensor.layers.batches import is_batched
 from numtensor.layers.handoff import Bag, Handoff, Lookup, as_layer
 from numtensor.layers.labels import LabelEncoder
 from numtensor.ops.random import key_of

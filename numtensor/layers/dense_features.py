@@ -4,6 +4,7 @@ import functools
 from collections.abc import MutableMapping
 from typing import Any, Self
 
+from numtensor.errors import DTypeError
 from numtensor.feature_column.summaries import Counts
 from numtensor.kernels.gpu.array import on_host
 from numtensor.layers import fitting
@@ -43,6 +44,11 @@ class DenseFeatures(FeatureLayer):
         Columns are found by name and rows by position. `cols_to_output_tensors` receives each feature column's part of
         the result. No column behaves differently in `training`.
         """
+        if cols_to_output_tensors is not None and not isinstance(cols_to_output_tensors, MutableMapping):
+            raise DTypeError(
+                f"The layer's second argument is a dict to fill; got a {type(cols_to_output_tensors).__name__}. For "
+                "(features, labels), use dataset.map(lambda features, labels: (layer(features), labels))."
+            )
         out = self._encode(features)
         if cols_to_output_tensors is not None:
             for column, part in zip(self.feature_columns, self.slices.values(), strict=True):

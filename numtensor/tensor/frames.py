@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from numtensor.errors import InvalidArgumentError
+from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.kernels import gpu as backend
 from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.tensor.devices import require_cuda
@@ -91,7 +91,7 @@ def _unwrapper(kind: type) -> Callable[[Any], Any]:
     if issubclass(kind, _UNWRAPPED):
         return lambda value: value
     if _is_subclass(kind, "torch", "Tensor"):
-        return lambda value: value.numpy() if value.is_cpu and not value.requires_grad else _from_any_library(value)
+        return _from_torch
     if (pandas := sys.modules.get("pandas")) is not None:
         arrays = pandas.arrays
         if issubclass(kind, pandas.Series | pandas.Index):
@@ -109,6 +109,15 @@ def _unwrapper(kind: type) -> Callable[[Any], Any]:
     if hasattr(kind, "__arrow_array__"):
         return kind.__arrow_array__
     return _from_stream if hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "columns") else _from_any_library
+
+
+def _from_torch(value: Any) -> Any:
+    try:
+        return value.numpy() if value.is_cpu and not value.requires_grad else _from_any_library(value)
+    except TypeError:
+        raise DTypeError(
+            f"A PyTorch tensor of {value.dtype} and {value.layout} cannot be read. Use .float() or .to_dense()."
+        ) from None
 
 
 def _from_categorical(value: Any) -> Any:
