@@ -220,7 +220,7 @@ def test_no_result_shares_the_callers_array(op):
 @pytest.mark.parametrize("width", [1, 7, 300, 4099])
 @pytest.mark.parametrize("dtype", ["float16", "int32", "float64"])
 def test_results_stored_past_the_cache(monkeypatch, threads, dtype, width):
-    monkeypatch.setattr("numtensor.kernels.broadcasting._STREAMED_BYTES", 0)
+    monkeypatch.setattr("numtensor.kernels.broadcasting.STREAMED_BYTES", 0)
     x = np.random.default_rng(0).integers(0, 99, (3_000_017 // width, width)).astype(dtype)
     for y in (x[::-1].copy(), x[0], x[:, :1]):
         np.testing.assert_array_equal(nt.constant(x) + y, x + y, strict=True)

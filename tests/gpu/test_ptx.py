@@ -15,7 +15,7 @@ PARTS = 2
 # Device strings are dictionaries in the layout with offsets; `cells` writes the output; sparse output is the CPU's.
 NEVER_LAUNCHED = set(
     """read_fixed_text read_text_views clear write_one_hot write_embeddings combine_embeddings
-    interleave append_values""".split()
+    interleave stream_tile append_values""".split()
 )
 
 
