@@ -156,3 +156,43 @@ def test_a_pickled_batch_leaves_the_other_words_behind():
 def test_the_order_of_a_seed_stays_because_saved_states_rely_on_it():
     rows = nt.data.Dataset.range(10).shuffle(10, seed=1)
     assert list(rows.as_numpy_iterator()) == [0, 4, 8, 1, 2, 7, 9, 6, 3, 5]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64"])
+@pytest.mark.parametrize("source", [Dataset.from_tensor_slices, Dataset.from_tensors])
+def test_a_list_of_integer_arrays_keeps_their_dtype(dtype, source):
+    arrays = [np.full((2, 3), 100, dtype)]
+    dataset = source({"image": arrays, "nested": [arrays]})
+    arrays[0][:] = 0
+    assert [(x.dtype, x.min()) for x in next(dataset.as_numpy_iterator()).values()] == [(dtype, 100)] * 2
+
+
+def test_a_generator_may_yield_tensors_of_another_dtype():
+    dataset = Dataset.from_generator(lambda: [nt.constant([255], nt.uint8), nt.constant([0.5], nt.float64)], nt.float32)
+    assert values(dataset) == [[255], [0.5]]
+
+
+def test_the_way_out_for_a_list_of_datasets():
+    parts = [Dataset.range(2), Dataset.range(5, 7)]
+    with pytest.raises(InvalidArgumentError, match=r"parts\[int\(i\)\]"):
+        Dataset.from_tensor_slices(parts)
+    assert values(Dataset.range(len(parts)).interleave(lambda i: parts[int(i)])) == [0, 5, 1, 6]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "paths"),
+    [
+        ("*/*.jpg", ["./d/a.jpg", "./d/b.jpg"]),
+        ("d/[^a]*", ["d/b.jpg", "d/e"]),
+        (["d/*.png", "d/a*", "d/*a.jpg"], ["d/a.jpg"]),
+        ("d/**/c*", ["d/e/f/c.txt"]),
+    ],
+)
+def test_listing_files(pattern, paths, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "d/e/f").mkdir(parents=True)
+    for name in ("a.jpg", "b.jpg", ".hidden.jpg", "e/f/c.txt"):
+        (tmp_path / "d" / name).touch()
+    assert [path.decode() for path in Dataset.list_files(pattern, shuffle=False).as_numpy_iterator()] == paths
+    with pytest.raises(InvalidArgumentError, match="absent"):
+        Dataset.list_files(["d/*", "d/absent"])

@@ -386,3 +386,47 @@ def test_a_damaged_row_group_takes_no_earlier_rows(tmp_path):
     assert columns_of(read_parquet(path).ignore_errors()) == {"a": list(range(2000))}
     with pytest.raises(errors.DataLossError, match="from row 2,000 on"):
         list(read_parquet(path))
+
+
+def by_tensorflows_reader(paths, **options):
+    batch = next(iter(make_csv_dataset(paths, 99, num_epochs=1, shuffle=False, **options)))
+    return {name: column.numpy().tolist() for name, column in batch.items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",label\n0,1\n1,0\n2,1\n", {"Unnamed: 0": [0, 1, 2], "label": [1, 0, 1]}),
+        ("# tag,n\n#ai,1\n#ml,2\nfoo,3\nbar,4\n", {"# tag": [b"#ai", b"#ml", b"foo", b"bar"], "n": [1, 2, 3, 4]}),
+    ],
+)
+def test_a_sparse_or_marked_header_is_no_title(saved, text, expected):
+    assert by_tensorflows_reader(saved(text)) == expected
+    assert list(read_csv(saved(text)).element_spec) == list(expected)
+
+
+def test_a_comma_in_a_cell_is_text_where_tensorflow_reads_the_file(saved):
+    assert by_tensorflows_reader(saved("a\tb\n1\t3,17\n2\t9\n"), field_delim="\t")["b"] == [b"3,17", b"9"]
+    assert by_tensorflows_reader(saved('a,b\n1,"1,234"\n'))["b"] == [b"1,234"]
+    assert by_tensorflows_reader(saved("a;b\n1;3,5\n2;9\n"))["b"] == [3.5, 9]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_an_empty_line_of_one_column_takes_the_default(saved, ending):
+    assert [int(x) for (x,) in CsvDataset(saved(ending.join(["1", "", "3", ""])), [[7]])] == [1, 7, 3]
+
+
+def test_files_are_sorted_unless_they_are_shuffled(saved):
+    assert by_tensorflows_reader([saved("x\n2\n", "b.csv"), saved("x\n1\n", "a.csv")]) == {"x": [1, 2]}
+
+
+def test_names_and_positions_may_be_arrays(saved):
+    path, names = saved("1,2,3\n"), pd.Index(["a", "b", "c"])
+    assert by_tensorflows_reader(path, header=False, column_names=names) == {"a": [1], "b": [2], "c": [3]}
+    assert list(read_csv(path, column_names=names).element_spec) == list(names)
+    for options in ({"select_cols": np.array([1, 2])}, {"exclude_cols": np.array([0])}):
+        assert list(CsvDataset(path, [[0], [0]], **options).as_numpy_iterator()) == [(2, 3)]
+
+
+def test_a_repeated_header_and_spaces_around_names_are_dropped(saved):
+    assert by_tensorflows_reader(saved("a, b\n1,2\na, b\n3,4\n")) == {"a": [1, 3], "b": [2, 4]}

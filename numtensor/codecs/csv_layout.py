@@ -136,7 +136,11 @@ def find_layout(
     if len(cells) != (width if is_table or names is not None else len(cells)):
         raise InvalidArgumentError(
             f"line {skipped + first.end} has {len(cells)} fields, but there are {width} "
-            + ("in the rows below. Pass skip_rows, or column_names." if names is None else "column_names.")
+            + (
+                "in the rows below. Pass the delimiter, skip_rows or column_names."
+                if names is None
+                else "column_names."
+            )
         )
     if not header:
         return Layout(delimiter, skipped + first.start - 1, list(names or ()), None)
@@ -181,10 +185,21 @@ def _title_rows(rows: Sequence[_Row], width: int, before_header: bool, gaps: Col
     if not odd or not before_header:
         return odd
     above, first, numbers = rows[odd - 1], rows[odd], _numbers_on_top(rows[odd:], gaps)
-    if {*numbers} == {False} or (above.filled == 1 and (width > 2 or _counts_up(first.cells))):
+    # An unnamed first column is pandas's index, whose first row may well be 0, 1.
+    if {*numbers} == {False} or (above.filled == 1 and (width > 2 or (above.cells[0] and _counts_up(first.cells)))):
         return odd
-    # The last odd row is then the header, unless it stands apart from a row of text.
-    return odd if first.start > above.end + 1 and (True not in numbers or _counts_up(first.cells)) else odd - 1
+    if first.start > above.end + 1 and (True not in numbers or _counts_up(first.cells)):
+        return odd  # A row of text that stands apart.
+    # The header is then the last odd row that is not one of values, such as "#ai,1".
+    odd -= 1
+    while (
+        odd
+        and len(rows[odd - 1].cells) == width
+        and {*_numbers_on_top(rows[odd:], gaps)} == {True}
+        and not _counts_up(rows[odd].cells)
+    ):
+        odd -= 1
+    return odd
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -39,15 +39,27 @@ def paths_of(names: Any) -> list[str]:
         raise DTypeError(f"Expected the path of a file, or a list of paths; got {names!r}.") from None
 
 
-def matching(patterns: Any, absent: type[Exception] = NotFoundError) -> list[str]:
-    """The paths that each pattern matches, sorted. One that exists as it is written is not a pattern."""
-    found = []
-    for pattern in paths_of(patterns):
-        if not (own := [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))):
-            raise absent(f"No file matches {pattern!r}, from the folder {os.getcwd()!r}.")
-        found += own
-    if not found:
+def _matches(pattern: str) -> list[str]:
+    """One that exists as it is written is not a pattern."""
+    if os.path.exists(pattern):
+        return [pattern]
+    # As in TensorFlow: a label may be read from a path's second part, and "[^a]" is any character but a.
+    here = os.path.join(os.curdir, "") if glob.has_magic(Path(pattern).parts[0] if Path(pattern).parts else "") else ""
+    return sorted(glob.glob(here + pattern.replace("[^", "[!"), recursive=True))
+
+
+def matching(patterns: Any, absent: type[Exception] = NotFoundError, each: bool = True) -> list[str]:
+    """The paths that each pattern matches, sorted. Unless `each` has to, it is enough that one matches."""
+    found, given = [], paths_of(patterns)
+    for pattern in given:
+        found += (own := _matches(pattern))
+        if not own and (each or not glob.has_magic(pattern)):
+            given, found = [pattern], []
+            break
+    if not given:
         raise InvalidArgumentError("Expected at least one path; got none.")
+    if not found:
+        raise absent(f"No file matches {' or '.join(map(repr, given))}, from the folder {os.getcwd()!r}.")
     return found
 
 

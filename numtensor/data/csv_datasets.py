@@ -25,6 +25,11 @@ def _kinds(fields: Sequence[Field]) -> list[Abstract]:
     return [Abstract((), field.dtype.dtype) for field in fields]
 
 
+def _listed(values: Any) -> Any:
+    """An array or an index as a list."""
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
 def _marks(path: str, samples: dict[str, Sample], names: Sequence[str], delimiter: str) -> dict[str, str]:
     try:
         return number_marks(samples, names, delimiter)
@@ -70,7 +75,7 @@ def read_csv(
         raise InvalidArgumentError(f"decimal must be '.' or ','; got {decimal!r}.")
     found, skipped = files.matching(paths), None if skip_rows is None else whole_number("skip_rows", skip_rows, least=0)
     codec = files.checked_compression(compression)
-    reader = CsvFiles(delimiter, quoting, na_values, column_names, header, skipped, codec, encoding, tidy=True)
+    reader = CsvFiles(delimiter, quoting, na_values, _listed(column_names), header, skipped, codec, encoding, tidy=True)
     layout, samples = reader.sample(found, narrow=False)
     present = [name for name, given in zip(samples, layout.names, strict=True) if given or len(samples[name].values)]
     names, label, wanted = chosen_names(found[0], present, columns, label, dtypes)
@@ -114,7 +119,10 @@ def make_csv_dataset(
     `prefetch_buffer_size` and `num_rows_for_inference` are hints.
     """
     found, codec = files.matching(file_pattern, InvalidArgumentError), files.checked_compression(compression_type)
-    reader = CsvFiles(field_delim, use_quote_delim, na_value, column_names, bool(header), None, codec, encoding)
+    found = found if shuffle else sorted(found)
+    reader = CsvFiles(
+        field_delim, use_quote_delim, na_value, _listed(column_names), bool(header), None, codec, encoding
+    )
     layout, samples = reader.sample(found, narrow=column_defaults is None)
     present = list(samples)
     asked = [
@@ -126,7 +134,9 @@ def make_csv_dataset(
         raise InvalidArgumentError(f"There are {len(column_defaults)} column_defaults for the columns {selected}.")
     defaults = dict(zip(selected, () if column_defaults is None else column_defaults, strict=False))
     names, label, _ = chosen_names(found[0], sorted(selected, key=present.index), None, label_name, None)
-    marks = _marks(found[0], samples, [] if defaults else names, layout.delimiter)
+    marks = dict.fromkeys([] if defaults else names, ".")
+    if field_delim is None and layout.delimiter != ",":  # Where TensorFlow can read the file, "3,17" is text.
+        marks = _marks(found[0], samples, list(marks), layout.delimiter)
     inferred = inferred_fields(samples, marks, narrow=True)
     fields = [Field.of_default(name, defaults[name]) if defaults else inferred[name] for name in names]
     signature = row_signature(names, label, _kinds(fields), collections.OrderedDict)
@@ -154,7 +164,7 @@ class CsvDataset(Dataset):
         select_cols: Sequence[int] | None = None,
         exclude_cols: Sequence[int] | None = None,
     ) -> None:
-        count = len(record_defaults)
+        count, select_cols, exclude_cols = len(record_defaults), _listed(select_cols), _listed(exclude_cols)
         width = count + len(exclude_cols or ())
         if exclude_cols is not None:
             if select_cols is not None:

@@ -126,7 +126,8 @@ class CsvFiles(NamedTuple):
 
     def _block(self, fields: Sequence[Field], layout: Layout, dialect: Dialect, data: Array) -> Block:
         position = {name: place for place, name in enumerate(column_names(layout))}
-        table = dialect.cells(data, len(position))
+        # As in TensorFlow, an empty line is a gap if there is only one column.
+        table = dialect.cells(data, len(position), empty_lines=len(position) == 1 and not self.tidy)
         table.tidy(layout.header, trim=self.tidy)
         table.blank(dialect.gaps)
         found = cells.converted(fields, table, [position[field.name] for field in fields], dialect.gaps)

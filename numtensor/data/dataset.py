@@ -127,7 +127,7 @@ class Dataset(InGraphs, metaclass=DatasetType):
 
         A wildcard does not match a hidden file, and `**` matches folders at any depth.
         """
-        paths = sorted(map(os.fsencode, set(files.matching(file_pattern, InvalidArgumentError))))
+        paths = sorted(map(os.fsencode, set(files.matching(file_pattern, InvalidArgumentError, each=False))))
         dataset = Dataset(sources.slices(paths))
         return dataset if shuffle is not None and not shuffle else dataset.shuffle(len(paths), seed)
 

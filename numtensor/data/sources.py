@@ -13,12 +13,14 @@ from numtensor.data.indexed import Indexed, Source, Table, table_of
 from numtensor.data.node import Node, Request, Signature
 from numtensor.errors import DTypeError, InvalidArgumentError, prefixed
 from numtensor.tensor import nest
-from numtensor.tensor.convert import exactly, owned_storage
+from numtensor.tensor.convert import borrowed_storage, exactly, owned_storage
 from numtensor.tensor.dtypes import DType
+from numtensor.tensor.from_python import DEEPEST_NESTING
 from numtensor.tensor.spec import Spec, conformed
 from numtensor.tensor.storage import Array, Ragged, map_arrays, read_only
 from numtensor.tensor.strings import Strings
 from numtensor.tensor.symbol import Abstract
+from numtensor.tensor.tensor import Tensor
 from numtensor.tracing import columns
 from numtensor.tracing.columns import Listed
 
@@ -57,6 +59,21 @@ def shareable(block: Block) -> Block:
     return Block([kept(column, coded=False) for column in block.columns], block.count, block.error)
 
 
+def _owned(leaf: Any) -> Any:
+    """Unlike in `constant`, a list of integer arrays keeps their dtype, as in TensorFlow."""
+    first = leaf
+    for _ in range(DEEPEST_NESTING):
+        if type(first) is not list or not first:
+            break
+        first = first[0]
+    if hasattr(type(first), "element_spec"):
+        raise DTypeError(
+            "datasets cannot be elements. Use Dataset.range(len(parts)).interleave(lambda i: parts[int(i)])."
+        )
+    has_arrays = first is not leaf and isinstance(first, np.ndarray) and first.dtype.kind in "iu"
+    return borrowed_storage(leaf) if has_arrays else owned_storage(leaf)
+
+
 def _copied(value: Any) -> tuple[nest.Structure, list[Any]]:
     structure, leaves = nest.flatten(value)
     if not leaves:
@@ -64,7 +81,7 @@ def _copied(value: Any) -> tuple[nest.Structure, list[Any]]:
     copies = []
     for path, leaf in zip(structure.paths(), leaves, strict=True):
         try:
-            copies.append(owned_storage(leaf))
+            copies.append(_owned(leaf))
         except InvalidArgumentError as error:
             raise prefixed(error, nest.describe(path)) from None
     return structure, copies
@@ -124,6 +141,8 @@ def numbers(values: range, dtype: DType) -> InMemory:
 
 def counter(start: int, step: int, dtype: DType) -> InMemory:
     """Counts to the end of the dtype, or 2**62 numbers, which stands for no end."""
+    if not step:
+        raise InvalidArgumentError("A counter's step cannot be 0. Use Dataset.from_tensors(start).repeat().")
     limits = np.iinfo(dtype.dtype if dtype.is_integer else np.int64)
     node = numbers(range(start, limits.max + 1 if step > 0 else limits.min - 1, step)[: 2**62], dtype)
     node.count = math.inf
@@ -168,6 +187,8 @@ class Generated(Node):
         structure, leaves = self.signature.structure, []
         try:
             for value, spec in zip(structure.leaves(element), self._specs, strict=True):
+                if type(value) is Tensor and value.dtype is not spec.dtype:  # It converts as an array would.
+                    value = value._data
                 leaves.append(conformed(value, spec)._data)
         except InvalidArgumentError as error:
             return prefixed(error, f"{nest.describe(structure.paths()[len(leaves)])} from the generator")
