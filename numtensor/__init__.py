@@ -28,6 +28,7 @@ from numtensor.namespaces import public_names
 from numtensor.ops.arithmetic import *
 from numtensor.ops.callbacks import *
 from numtensor.ops.casting import *
+from numtensor.ops.control import *
 from numtensor.ops.creation import *
 from numtensor.ops.indexing import *
 from numtensor.ops.joining import *

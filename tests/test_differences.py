@@ -244,3 +244,15 @@ def test_equality_needs_shapes_that_broadcast():
 def test_a_name_that_moved_says_where(name, place):
     with pytest.raises(AttributeError, match=place):
         getattr(nt, name)
+
+
+def test_float64_is_bucketized_in_float64():
+    assert encode(buckets([0.1 + 0.2]), v=np.array([0.3])).tolist() == [[1, 0]]
+
+
+def test_a_normalizer_gets_rows_of_the_columns_shape():
+    assert encode(fc.numeric_column("v", normalizer_fn=lambda x: x * x.ndim), v=[1.0, 3.0]).tolist() == [[2], [6]]
+
+
+def test_repeated_rows_are_added_before_clipping():
+    assert nt.clip_by_norm(nt.IndexedSlices([[1.0], [1.0]], [0, 0], [2, 1]), 1.0).numpy().tolist() == [[1], [0]]

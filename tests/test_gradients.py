@@ -173,3 +173,33 @@ def test_wide_and_deep_reaches_84_percent_on_adult(real_file):
     assert np.mean((logits(test) > 0).numpy() == labels[26_000:]) >= 0.84
     assert step.eager_reason is None
     assert (layer.get_weights()[0] != table).any()
+
+
+@pytest.mark.parametrize("method", ["bilinear", "nearest", "bicubic", "area", "lanczos3"])
+@pytest.mark.parametrize(("size", "antialias"), [((7, 9), False), ((3, 2), True)])
+def test_resizing_has_the_gradient_of_its_matrix(method, size, antialias):
+    random = np.random.default_rng(0)
+    image, weights = random.random((5, 4, 2), np.float32), random.random((*size, 2), np.float32)
+    pixels = nt.image.resize(np.eye(40, dtype=np.float32).reshape(40, 5, 4, 2), size, method, antialias=antialias)
+    found = gradient(lambda x: nt.image.resize(x, size, method, antialias=antialias) * weights, image)
+    np.testing.assert_allclose(found, np.tensordot(pixels, weights, 3).reshape(5, 4, 2), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda x: nt.where(x > 0, nt.sqrt(x), 0.0), [0.0, 4], [0, 0.25]),
+        (lambda x: nt.where(x > 0, nt.rsqrt(x), 0.0), [0.0, 4], [0, -0.0625]),
+        (lambda x: nt.norm(x[:, None] - x, axis=-1), [[0.0, 0], [3, 4]], [[-1.2, -1.6], [1.2, 1.6]]),
+        (nt.reduce_std, [2.0, 2], [0, 0]),
+    ],
+)
+def test_a_root_of_zero_gives_no_nan(function, x, expected):
+    np.testing.assert_allclose(gradient(function, x), expected, rtol=1e-6)
+
+
+def test_slices_without_a_shape_update_a_variable():
+    variable, slices = nt.Variable([1.0, 2, 3]), nt.IndexedSlices([5.0], [1])
+    assert variable.scatter_add(slices).numpy().tolist() == [1, 7, 3]
+    with pytest.raises(InvalidArgumentError, match="dense_shape"):
+        nt.convert_to_tensor(slices)

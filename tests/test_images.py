@@ -107,3 +107,29 @@ def test_without_simplejpeg_the_accurate_dct_is_used(monkeypatch):
 def test_an_unknown_dct_method_is_refused():
     with pytest.raises(errors.InvalidArgumentError, match="dct_method"):
         nt.io.decode_jpeg(JPEG, dct_method="FLOAT")
+
+
+def png(pixels, mode, **options):
+    Image.fromarray(np.uint8(pixels)).convert(mode).save(file := io.BytesIO(), "PNG", **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("mode", "marked", "channels"), [("RGB", (1, 2, 3), 3), ("L", 3, 1), ("P", 0, 4)])
+def test_a_transparent_colour_adds_a_channel_only_to_a_palette(mode, marked, channels):
+    assert nt.io.decode_png(png(np.zeros((2, 2, 3)), mode, transparency=marked)).shape == (2, 2, channels)
+
+
+def test_gray_from_a_png_is_rounded_down():
+    content = png([[[0, 255, 0, 9], [77, 77, 77, 255]]], "RGBA")
+    assert nt.io.decode_png(content, 1).numpy().tolist() == [[[149], [77]]]
+    assert nt.io.decode_png(content, 2).numpy().tolist() == [[[149, 9], [77, 255]]]
+
+
+def test_options_for_encoding():
+    pixels = np.random.default_rng(0).integers(0, 9, (32, 32, 3), np.uint8)
+    assert len(nt.io.encode_png(pixels, 0).numpy()) > pixels.size > len(nt.io.encode_png(pixels, 9).numpy())
+    options = {"progressive": True, "optimize_size": True, "chroma_downsampling": False}
+    image = Image.open(io.BytesIO(nt.io.encode_jpeg(pixels, "rgb", **options).numpy()))
+    assert (image.info["progressive"], image.layer[0][1:3]) == (1, (1, 1))
+    with pytest.raises(errors.InvalidArgumentError):
+        nt.io.encode_jpeg(pixels, "grayscale")

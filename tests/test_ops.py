@@ -1,6 +1,8 @@
 """Every op against NumPy, every shape rule against its op, every batching rule against a loop, and every gradient
 against finite differences."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -173,3 +175,35 @@ def test_gradients(case, seed):
             change = np.sum((np.float64(up) - np.float64(down)) * weights) / 2
             assert np.sum(gradient.numpy() * step) == pytest.approx(change, rel=1e-4, abs=1e-12)
     assert gradients.eager_reason is None
+
+
+def test_atan2_takes_y_first():
+    assert float(nt.atan2(x=2.0, y=1.0)) == float(nt.atan2(1.0, x=2.0)) == pytest.approx(np.arctan2(1, 2))
+
+
+def test_numbers_serve_as_a_mask():
+    assert nt.boolean_mask([1, 2, 3], [1, 0, 2]).numpy().tolist() == [1, 3]
+
+
+def test_the_sum_norm_of_integers():
+    assert int(nt.norm([-2, 1], 1)) == 3
+
+
+def test_variance_across_ragged_rows():
+    rows = nt.ragged.constant([[1e9 + 1, 1e9 + 2], [], [1e9 + 3]], nt.float64)
+    assert nt.reduce_variance(rows, 0).numpy().tolist() == [1, 0]
+    assert nt.reduce_std(nt.ragged.constant([[[1.0, 2], [4]], [[3, 9]]]), 1).to_list() == [[1.5, 0], [0, 0]]
+
+
+def test_an_empty_ragged_row_adds_no_separator():
+    assert nt.strings.reduce_join(nt.ragged.constant([["a"], [], ["b"]]), separator=",").numpy() == b"a,b"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "rewrite"),
+    [(r"\b,", "X"), (r"\b", "X"), (r"cat\B", r"<\0>"), ("(a$)|(a)", r"<\1|\2>"), ("x*", "-"), ("(?i)CAT", r"\\1")],
+)
+def test_only_the_first_match_is_replaced(pattern, rewrite):
+    texts = ["wait, what, cat cats", "ab", "-"]
+    expected = [re.sub(pattern, rewrite.replace(r"\0", r"\g<0>"), text, count=1).encode() for text in texts]
+    assert nt.strings.regex_replace(texts, pattern, rewrite, replace_global=False).numpy().tolist() == expected

@@ -88,3 +88,29 @@ def test_endless_nesting_is_refused():
         nt.constant(rows)
     with pytest.raises(InvalidArgumentError, match="32 deep"):
         nt.data.Dataset.from_tensor_slices(columns)
+
+
+def test_a_known_shape_is_a_tensor():
+    shape = nt.zeros([2, 3, 4]).shape
+    assert nt.concat([shape[:1], [1]], 0).numpy().tolist() == [2, 1]
+    assert (int(nt.reduce_prod(shape[1:])), nt.constant(shape[:0]).dtype) == (12, nt.int32)
+    with pytest.raises(nt.errors.InvalidArgumentError, match=r"nt\.shape"):
+        nt.constant(nt.TensorShape([None, 3]))
+
+
+@pytest.mark.parametrize("other", [[1.0, 2.0], np.array([1, 2])])
+def test_a_float64_array_among_other_rows_keeps_its_digits(other):
+    assert nt.constant([np.array([1700000001.5, 0.1]), other]).numpy().tolist() == [[1700000001.5, 0.1], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "shape"),
+    [
+        ([], {"ragged_rank": 1}, [0, None]),
+        ([[], []], {"ragged_rank": 2}, [2, None, None]),
+        ([[], []], {"ragged_rank": 1, "inner_shape": (4,)}, [2, None, 4]),
+    ],
+)
+def test_empty_lists_have_any_depth(rows, options, shape):
+    tensor = nt.ragged.constant(rows, nt.int32, **options)
+    assert (tensor.to_list(), tensor.shape, tensor.dtype) == (rows, shape, nt.int32)

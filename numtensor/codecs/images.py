@@ -14,6 +14,7 @@ from numtensor.kernels import threads
 from numtensor.kernels.memory import allocate
 from numtensor.ops.arguments import operand
 from numtensor.ops.images import convert_image_dtype
+from numtensor.ops.shapes import ensure_shape
 from numtensor.tensor import dtypes
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.op import Devices, Op, apply
@@ -29,8 +30,10 @@ MOST_PIXELS = 1 << 27
 _FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM"]
 _JPEG_START = b"\xff\xd8\xff"
 _JPEG_MODES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_JPEG_FORMATS = {"": None, "grayscale": 1, "rgb": 3}
 _DCT_METHODS = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_PNG_GRAY = np.array([9797, 19234, 3737], np.int32)  # In 32,768ths. libpng rounds down, and Pillow to the nearest.
 
 
 def _pillow() -> Any:
@@ -56,7 +59,9 @@ def _plain_jpeg(content: bytes, channels: int, ratio: int, fast_dct: bool) -> Ar
     return simplejpeg.decode_jpeg(content, _JPEG_MODES[shape[2]], fastdct=fast_dct, buffer=out, **least)
 
 
-def _pixels(content: bytes, channels: int, wide: bool, ratio: int, only_still: bool, fast_dct: bool) -> Array:
+def _pixels(
+    content: bytes, channels: int, wide: bool, ratio: int, only_still: bool, fast_dct: bool, png_gray: bool
+) -> Array:
     if content.startswith(_JPEG_START):
         with contextlib.suppress(ValueError, ImportError):  # Pillow reads odd and slightly damaged files too.
             pixels = _plain_jpeg(content, channels, ratio, fast_dct)
@@ -75,10 +80,15 @@ def _pixels(content: bytes, channels: int, wide: bool, ratio: int, only_still: b
         return pixels if wide else (pixels >> 8).astype(np.uint8)
     if wide and any(";16" in str(tile[3]) for tile in image.tile if image.format != "BMP"):
         raise ValueError("only 8 of the 16 bits of its colours can be read; decode it as uint8")
-    own = (1 if image.mode in ("1", "L", "LA") else 3) + image.has_transparency_data
-    mode = _MODES[channels or own]
+    has_alpha = image.has_transparency_data and image.mode not in ("1", "L", "RGB")  # There it is only a marked colour.
+    is_gray, by_libpng = image.mode in ("1", "L", "LA"), png_gray and image.format == "PNG"
+    mode = _MODES[count := channels or (1 if is_gray else 3) + has_alpha]
     image = image.convert("RGBA") if image.mode == "P" else image
-    pixels = np.asarray(image if image.mode == mode else image.convert(mode)).reshape(image.height, image.width, -1)
+    if by_libpng and count < 3 and not is_gray:
+        pixels = np.asarray(image.convert("RGBA"))
+        pixels = np.dstack([(pixels[..., :3] @ _PNG_GRAY >> 15).astype(np.uint8), pixels[..., 3 : 2 + count]])
+    else:
+        pixels = np.asarray(image if image.mode == mode else image.convert(mode)).reshape(image.height, image.width, -1)
     return pixels * np.uint16(257) if wide else pixels
 
 
@@ -123,12 +133,19 @@ _DECODE = Op("decode_image", _decode, _infer, _decode_block, devices=Devices.CPU
 
 
 def decoded(
-    contents: Any, channels: Any, dtype: Any, ratio: int = 1, only_still: bool = False, fast_dct: bool = True
+    contents: Any,
+    channels: Any,
+    dtype: Any,
+    ratio: int = 1,
+    only_still: bool = False,
+    fast_dct: bool = True,
+    png_gray: bool = True,
 ) -> Tensor:
     wanted, count = dtypes.as_dtype(dtype), whole_number("channels", channels or 0, 0, 4)
     options = {"channels": count, "wide": wanted is not dtypes.uint8, "ratio": ratio, "only_still": only_still}
+    options |= {"fast_dct": fast_dct, "png_gray": png_gray}
     _pillow()
-    return convert_image_dtype(apply(_DECODE, operand(contents, dtypes.string), fast_dct=fast_dct, **options), wanted)
+    return convert_image_dtype(apply(_DECODE, operand(contents, dtypes.string), **options), wanted)
 
 
 def decode_image(
@@ -174,7 +191,8 @@ def _encode(image: Any, **options: Any) -> Strings:
         or image.shape[2] not in (_MODES if options["format"] == "PNG" else (1, 3))
     ):
         raise DTypeError(
-            f"{options['format']} cannot hold {image.dtype} of shape {image.shape}. Use convert_image_dtype."
+            f"{options['format']} cannot hold {image.dtype} of shape {image.shape}. Give one image of shape "
+            "(height, width, channels), as uint8 from convert_image_dtype."
         )
     pixels, file = to_array(image), io.BytesIO()
     _pillow().fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, **options)
@@ -184,11 +202,28 @@ def _encode(image: Any, **options: Any) -> Strings:
 _ENCODE = Op("encode_image", _encode, lambda image, **_: Abstract((), object), devices=Devices.CPU)
 
 
-def encode_png(image: Any, *, name: str | None = None) -> Tensor:
-    """The bytes of a PNG file, for uint8 of shape (height, width, channels)."""
-    return apply(_ENCODE, operand(image), format="PNG")
+def encode_png(image: Any, compression: int = -1, name: str | None = None) -> Tensor:
+    """The bytes of a PNG file, for uint8 of shape (height, width, channels). `compression` is zlib's level."""
+    return apply(_ENCODE, operand(image), format="PNG", compress_level=whole_number("compression", compression, -1, 9))
 
 
-def encode_jpeg(image: Any, *, quality: int = 95, name: str | None = None) -> Tensor:
-    """The bytes of a JPEG file, for uint8 of shape (height, width, 1 or 3)."""
-    return apply(_ENCODE, operand(image), format="JPEG", quality=whole_number("quality", quality, 0, 100))
+def encode_jpeg(
+    image: Any,
+    format: str = "",
+    quality: int = 95,
+    progressive: bool = False,
+    optimize_size: bool = False,
+    chroma_downsampling: bool = True,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """The bytes of a JPEG file, for uint8 of shape (height, width, 1 or 3). A `format` is "grayscale" or "rgb"."""
+    if format not in _JPEG_FORMATS:
+        raise InvalidArgumentError(f"format must be one of {list(_JPEG_FORMATS)}; got {format!r}.")
+    pixels = ensure_shape(image, [None, None, _JPEG_FORMATS[format]]) if format else operand(image)
+    options = {
+        "progressive": bool(progressive),
+        "optimize": bool(optimize_size),
+        "subsampling": -1 if chroma_downsampling else 0,
+    }
+    return apply(_ENCODE, pixels, format="JPEG", quality=whole_number("quality", quality, 0, 100), **options)

@@ -154,7 +154,8 @@ class ImageDataGenerator:
             raise InvalidArgumentError(f"There are no images for this subset in the subfolders of {str(directory)!r}.")
 
         def load(path: Any, label: Any) -> Any:
-            image = decoded(read_file(path), _CHANNELS[color_mode], "uint8", fast_dct=False)  # As Keras decodes.
+            # As Keras decodes.
+            image = decoded(read_file(path), _CHANNELS[color_mode], "uint8", fast_dct=False, png_gray=False)
             image = self._changed(
                 ops.cast(resizing.resize(image, target_size, interpolation, antialias=True), "float32"), seed
             )

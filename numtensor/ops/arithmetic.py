@@ -110,6 +110,11 @@ def _only_where(condition: Any, g: Any) -> Any:
     return ops.where(condition, g, 0)
 
 
+def _safe(value: Any, g: Any, x: Any) -> Any:
+    """A root that is not used, such as that of 0 behind a `where`, must not make the gradient NaN."""
+    return ops.where((g == 0) & ~(x > 0), 1, value)
+
+
 add = binary(
     Elementwise("add", np.add, NUMBERS + "O", lambda g, *_: g, lambda g, *_: g, text=joined_pairwise),
     "`x + y`; strings are joined",
@@ -159,21 +164,23 @@ minimum = binary(
     ),
     "smaller of `x` and `y`",
 )
-atan2 = binary(
+_atan2 = binary(
     _approximated(
         "atan2",
         lambda g, z, y, x: g * x / (x * x + y * y),
         lambda g, z, y, x: -g * y / (x * x + y * y),
     ),
-    "angle of the point whose ordinate is the first operand and whose abscissa is the second",
+    "angle",
 )
 
 negative = unary(Elementwise("negative", np.negative, SIGNED, lambda g, y, x: -g), "`-x`")
 abs = unary(Elementwise("abs", np.abs, NUMBERS, lambda g, y, x: g * sign(x)), "absolute value")
 sign: Callable[..., Any] = unary(Elementwise("sign", np.sign, NUMBERS, lambda g, y, x: ops.zeros_like(x)), "-1, 0 or 1")
 square = unary(Elementwise("square", np.square, NUMBERS, lambda g, y, x: 2 * g * x), "`x * x`")
-sqrt = unary(Elementwise("sqrt", np.sqrt, FLOATS, lambda g, y, x: g / (2 * y)), "square root")
-rsqrt = unary(Elementwise("rsqrt", _rsqrt, FLOATS, lambda g, y, x: -g * y / (2 * x)), "`1 / sqrt(x)`")
+sqrt = unary(Elementwise("sqrt", np.sqrt, FLOATS, lambda g, y, x: g / (2 * _safe(y, g, x))), "square root")
+rsqrt = unary(
+    Elementwise("rsqrt", _rsqrt, FLOATS, lambda g, y, x: -g * _safe(y, g, x) / (2 * _safe(x, g, x))), "`1 / sqrt(x)`"
+)
 floor = unary(Elementwise("floor", np.floor, FLOATS), "largest whole number that is not above `x`")
 ceil = unary(Elementwise("ceil", np.ceil, FLOATS), "smallest whole number that is not below `x`")
 rint = unary(Elementwise("rint", np.rint, FLOATS), "nearest whole number, with ties to even")
@@ -215,6 +222,11 @@ def pow(x: Any, y: Any, name: str | None = None) -> Any:
     """Elementwise `x ** y`."""
     base, exponent = of_one_dtype((x, y), borrowed)
     return square(base) if type(y) in (int, float) and y == 2 else _POW(base, exponent)
+
+
+def atan2(y: Any, x: Any, name: str | None = None) -> Any:
+    """Elementwise angle of the point `(x, y)`."""
+    return _atan2(y, x)
 
 
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:

@@ -1,22 +1,24 @@
-"""Running Python as part of a traced function, and choosing between functions."""
+"""Running Python as part of a traced function."""
 
 import builtins
+import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtensor import ops
+import numpy as np
+
 from numtensor.errors import InvalidArgumentError
-from numtensor.ops.arguments import borrowed, operand
-from numtensor.tensor import dtypes
-from numtensor.tensor.nest import flatten
+from numtensor.ops.arguments import operand
+from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.op import Devices, Effect, Op, apply
-from numtensor.tensor.ragged import RaggedTensor, wrap
+from numtensor.tensor.ragged import wrap
 from numtensor.tensor.recording import current, open_graph, refuse_tracing
-from numtensor.tensor.spec import RaggedTensorSpec, Spec, TensorSpec, conformed
+from numtensor.tensor.spec import Spec, TensorSpec, conformed
 from numtensor.tensor.symbol import Abstract
 from numtensor.tensor.tensor import Stored
 
-__all__ = ["cond", "map_fn", "numpy_function", "print", "py_function", "while_loop"]
+__all__ = ["numpy_function", "print", "py_function"]
 
 # An op with several results gives them as a tuple, from which this picks one.
 ITEM = Op(
@@ -81,69 +83,70 @@ def _call(function: Callable[..., Any], arguments: Sequence[Any], types: Any, nu
     return results[0] if single else results
 
 
-def py_function(func: Callable[..., Any], inp: Sequence[Any], Tout: Any, name: str | None = None) -> Any:
+def _now_or_later(func: Any, inp: Any, types: Any, numpy: bool) -> Any:
+    if types is None or (func is None and inp is not None):
+        raise InvalidArgumentError("Give a function, its inputs and Tout, or only Tout for a decorator.")
+    if func is None:
+        return functools.partial(_now_or_later, inp=None, types=types, numpy=numpy)
+    if inp is not None:
+        return _call(func, inp, types, numpy)
+
+    @functools.wraps(func)
+    def decorated(*args: Any, **kwargs: Any) -> Any:
+        def call(*values: Any) -> Any:
+            return func(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+
+        return _call(call, [*args, *kwargs.values()], types, numpy)
+
+    return decorated
+
+
+def py_function(
+    func: Callable[..., Any] | None = None, inp: Sequence[Any] | None = None, Tout: Any = None, name: str | None = None
+) -> Any:
     """Call `func` on real tensors each time a traced function runs. `Tout` is a dtype or spec, or a list of them.
 
-    A trace does not know the results' shapes, unless specs or `set_shape` give them.
+    With only `Tout`, it is a decorator. A trace does not know the results' shapes, unless specs or `set_shape` give
+    them.
     """
-    return _call(func, inp, Tout, numpy=False)
+    return _now_or_later(func, inp, Tout, numpy=False)
 
 
 def numpy_function(
-    func: Callable[..., Any], inp: Sequence[Any], Tout: Any, stateful: bool = True, name: str | None = None
+    func: Callable[..., Any] | None = None,
+    inp: Sequence[Any] | None = None,
+    Tout: Any = None,
+    stateful: bool = True,
+    name: str | None = None,
 ) -> Any:
     """Like `py_function`, but `func` gets NumPy arrays, and `bytes` for a single string."""
-    return _call(func, inp, Tout, numpy=True)
+    return _now_or_later(func, inp, Tout, numpy=True)
 
 
-def print(*inputs: Any, output_stream: Any = None, sep: str = " ", end: str = "\n", name: str | None = None) -> Any:
-    """Print values, and those of tensors, each time a traced function runs. A graph gets an operation to run."""
+def print(
+    *inputs: Any,
+    output_stream: Any = None,
+    summarize: int | None = None,
+    sep: str = " ",
+    end: str = "\n",
+    name: str | None = None,
+) -> Any:
+    """Print values, and those of tensors, each time a traced function runs. A graph gets an operation to run.
+
+    `summarize` is how many values to show at each end of an axis, or -1 for all.
+    """
+    edge = None if summarize is None else whole_number("summarize", summarize, least=-1)
+    options: Any = (
+        {} if edge is None else {"threshold": sys.maxsize} if edge < 0 else {"threshold": 0, "edgeitems": edge}
+    )
 
     def show(*values: Any) -> None:
         given = iter(values)
         shown = [next(given) if isinstance(value, Stored) else value for value in inputs]
-        builtins.print(*map(format, shown), sep=sep, end=end, file=output_stream)
+        with np.printoptions(**options):
+            builtins.print(*map(format, shown), sep=sep, end=end, file=output_stream)
 
     def call() -> None:
         py_function(show, [value for value in inputs if isinstance(value, Stored)], [])
 
     return call() if (graph := open_graph()) is None else graph.with_its_effects(call)
-
-
-def map_fn(fn: Callable[[Any], Any], elems: Any, *, fn_output_signature: Any = None, name: str | None = None) -> Any:
-    """Stack `fn` of each slice of a tensor, or of a structure of tensors, on the first axis. It is a plain loop."""
-    structure, leaves = flatten(elems)
-    tensors = [leaf if isinstance(leaf, RaggedTensor) else operand(leaf) for leaf in leaves]
-    results = [fn(structure.build(slices)) for slices in zip(*tensors, strict=True)]
-    if not results:
-        raise InvalidArgumentError("map_fn needs at least one slice, to tell the shape of its result.")
-    structure, first = flatten(results[0])
-    wanted = [None] * len(first) if fn_output_signature is None else structure.leaves(fn_output_signature)
-
-    def stacked(parts: Any, spec: Any) -> Any:
-        dtype = None if spec is None else dtypes.as_dtype(spec.dtype if isinstance(spec, Spec) else spec)
-        join = ops.ragged.stack if isinstance(spec, RaggedTensorSpec) else ops.stack
-        return join([borrowed(part, dtype) for part in parts])
-
-    return structure.build(map(stacked, zip(*map(structure.leaves, results), strict=True), wanted, strict=True))
-
-
-def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None) -> Any:
-    """`true_fn() if pred else false_fn()`. That plain spelling is traced just as well."""
-    return true_fn() if pred else false_fn()
-
-
-def while_loop(
-    cond: Callable[..., Any],
-    body: Callable[..., Any],
-    loop_vars: Sequence[Any],
-    *,
-    maximum_iterations: Any = None,
-    name: str | None = None,
-) -> Any:
-    """Replace `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)` is true."""
-    values, turns = [value if isinstance(value, Stored) else operand(value) for value in loop_vars], 0
-    while (maximum_iterations is None or turns < maximum_iterations) and cond(*values):
-        result = body(*values)
-        values, turns = list(result) if isinstance(result, list | tuple) else [result], turns + 1
-    return values if isinstance(loop_vars, list) else tuple(values)

@@ -297,12 +297,13 @@ _MASK: Op = Op("boolean_mask", _mask, _infer_mask, _batch_mask, _moved_back(lamb
 
 
 def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = None) -> Any:
-    """The slices where `mask` is true. The mask covers the axes from `axis` on, which merge into one."""
+    """The slices where `mask` is true, or not 0. It covers the axes from `axis` on, which merge into one."""
     if isinstance(tensor, RaggedTensor):
         if axis:
             raise InvalidArgumentError("A ragged tensor is masked from axis 0 only.")
         return ops.ragged.boolean_mask(tensor, mask)
-    x, keep = borrowed(tensor), operand(mask, dtypes.bool)
+    x, keep = borrowed(tensor), operand(mask)
+    keep = keep if keep.dtype.is_bool else ops.cast(keep, dtypes.bool)
     if not keep.ndim:
         raise InvalidArgumentError("A mask needs at least one axis.")
     return apply(_MASK, x, keep, axis=axis_argument(axis or 0, x.ndim))

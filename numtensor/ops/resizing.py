@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ def _centres(size: int, new_size: int) -> Array:
     return (np.arange(new_size, dtype=np.float32) + 0.5) * (np.float32(size) / np.float32(new_size))
 
 
+def _nearest(size: int, new_size: int) -> Array:
+    return np.minimum(_centres(size, new_size).astype(np.int64), size - 1)
+
+
 @functools.lru_cache(1024)
 def _taps(size: int, new_size: int, channels: int, method: str, antialias: bool) -> tuple[Array, Array]:
     """For each of an even number of taps, and each output value along one axis: the input value, and its weight."""
@@ -81,9 +86,7 @@ def _resize(x: Dense, size: Shape, method: str, antialias: bool) -> Array:
     out = allocate(shape, FLOAT32)
     if method == "nearest":
         for axis, new in zip((images.ndim - 3, images.ndim - 2), size, strict=True):
-            images = bulk.take(
-                images, np.minimum(_centres(x.shape[axis], new).astype(np.int64), x.shape[axis] - 1), axis
-            )
+            images = bulk.take(images, _nearest(x.shape[axis], new), axis)
         return images
     flat = contiguous(images.astype(np.float32) if images.dtype == np.float16 else images).reshape(-1)
     down, across = _taps(height, size[0], 1, method, antialias), _taps(width, size[1], channels, method, antialias)
@@ -98,7 +101,28 @@ def _resize(x: Dense, size: Shape, method: str, antialias: bool) -> Array:
     return out
 
 
-_RESIZE = Op("resize", _resize, _infer, _resize, devices=Devices.CPU)
+def _spread_back(g: Dense, size: Shape, method: str, antialias: bool) -> Array:
+    """The transpose of resizing from `size`."""
+    values = to_array(g)
+    for axis, old in zip((-3, -2), size, strict=True):
+        matrix = np.zeros((new := values.shape[axis], old), values.dtype)
+        places, weights = (_nearest(old, new), 1) if method == "nearest" else _taps(old, new, 1, method, antialias)
+        np.add.at(matrix, (np.arange(len(places)) % new, places), weights)
+        values = np.moveaxis(np.tensordot(values, matrix, (axis, 0)), -1, axis)
+    return values
+
+
+def _gradient_by(op: Callable[[], Op]) -> Callable[..., Tensor]:
+    def gradient(_: int, g: Tensor, y: Tensor, x: Tensor, size: Shape, **options: Any) -> Tensor:
+        return ops.cast(apply(op(), g, size=ops.shapes.sizes(x)[-3:-1], **options), x.dtype)
+
+    return gradient
+
+
+_RESIZE: Op = Op("resize", _resize, _infer, _resize, _gradient_by(lambda: _SPREAD_BACK), devices=Devices.CPU)
+_SPREAD_BACK: Op = Op(
+    "resize_back", _spread_back, _infer, _spread_back, _gradient_by(lambda: _RESIZE), devices=Devices.CPU
+)
 
 
 def resize(

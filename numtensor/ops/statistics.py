@@ -5,9 +5,11 @@ from typing import Any
 
 from numtensor import ops
 from numtensor.errors import InvalidArgumentError
-from numtensor.ops.arguments import borrowed, operand
+from numtensor.ops.arguments import axes_argument, borrowed, operand
 from numtensor.ops.arithmetic import quotient_dtype
 from numtensor.ops.fusing import fused
+from numtensor.tensor.ragged import RaggedTensor
+from numtensor.tensor.recording import current
 from numtensor.tensor.tensor import Tensor
 
 __all__ = [
@@ -28,12 +30,23 @@ def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False,
     """The mean squared distance from the mean, along `axis`."""
     x = borrowed(input_tensor)
     x = ops.cast(x, quotient_dtype(x.dtype.dtype))
+    if type(x) is RaggedTensor and min(axes := axes_argument(axis, x.ndim), default=x.ndim) < x.ragged_rank:
+        # Means across ragged rows do not broadcast back to them.
+        wide = ops.cast(x, "float64")
+        wide = wide - ops.reduce_mean(ops.where(ops.is_finite(wide), wide, 0))
+        squares, mean = ops.reduce_mean(ops.square(wide), axes, keepdims), ops.reduce_mean(wide, axes, keepdims)
+        return ops.cast(ops.maximum(squares - ops.square(mean), 0), x.dtype)
     return ops.reduce_mean(ops.square(x - ops.reduce_mean(x, axis, keepdims=True)), axis, keepdims)
+
+
+def _root(squares: Any) -> Any:
+    """At a length of 0, the gradient is 0 and not NaN."""
+    return ops.sqrt(ops.where(squares == 0, 0, squares) if current.tapes else squares)
 
 
 def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
     """The root of `reduce_variance`."""
-    return ops.sqrt(reduce_variance(input_tensor, axis, keepdims))
+    return _root(reduce_variance(input_tensor, axis, keepdims))
 
 
 def moments(x: Any, axes: Any, *, keepdims: bool = False, name: str | None = None) -> tuple[Any, Any]:
@@ -80,11 +93,13 @@ def norm(
     x, keep = operand(tensor), bool(keepdims)
     matrices = isinstance(axis, list | tuple) and len(axis) > 1
     if ord in ("euclidean", "fro") or (ord == 2 and not matrices):
-        return ops.sqrt(ops.reduce_sum(ops.square(x), axis, keep))
+        return _root(ops.reduce_sum(ops.square(x), axis, keep))
     if matrices or isinstance(ord, str) or ord <= 0:
         raise InvalidArgumentError(f"ord must be 'euclidean', 'fro' or, for vectors, a positive number; got {ord!r}.")
     if ord == math.inf:
         return ops.reduce_max(abs(x), axis, keep)
+    if ord == 1:
+        return ops.reduce_sum(abs(x), axis, keep)
     return ops.reduce_sum(abs(x) ** ord, axis, keep) ** (1 / ord)
 
 

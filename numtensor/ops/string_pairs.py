@@ -162,6 +162,8 @@ def reduce_join(
 ) -> Any:
     """Join the strings along one axis, along each of a list in turn, or all of them."""
     x = borrowed(inputs, dtypes.string)
+    if isinstance(x, RaggedTensor) and axis is None:  # An empty row adds no separator.
+        return ops.reshape(reduce_join(x.flat_values, separator=separator), [1] * x.ndim * bool(keepdims))
     axes = [
         axis_argument(each, x.ndim)
         for each in (range(x.ndim)[::-1] if axis is None else sizes_argument("axis", axis, None))

@@ -1,6 +1,7 @@
 """Ops on each string of a tensor. A missing string gives a missing result."""
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -159,8 +160,16 @@ def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
 
 def regex_replace(input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None) -> Any:
     r"""Replace each match of an RE2 pattern, or only the first. `\1` in `rewrite` is the first group."""
-    options = {"pattern": plain_text(pattern), "replacement": plain_text(rewrite)}
-    return _REPLACE(input, **options, max_replacements=None if replace_global else 1)
+    sought, replacement = plain_text(pattern), plain_text(rewrite)
+    if not replace_global:  # Arrow's own limit matches a second time, without the text around the match.
+        sought, replacement = rb"\A(\C*?)(%s)" % sought, rb"\1" + re.sub(rb"\\(.)", _two_groups_later, replacement)
+    return _REPLACE(input, pattern=sought, replacement=replacement, max_replacements=None)
+
+
+def _two_groups_later(escape: re.Match[bytes]) -> bytes:
+    if escape[1] in b"89":
+        raise InvalidArgumentError("With replace_global=False, rewrite can refer to the first 7 groups.")
+    return rb"\%d" % (int(escape[1]) + 2) if escape[1].isdigit() else escape[0]
 
 
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:

@@ -132,6 +132,10 @@ def borrowed_storage(value: Any) -> Storage:
         return from_arrow(value)
     if type(value) in _STORAGE or type(value) in ARRAYS:
         return value
+    if type(value) is TensorShape:
+        if not value.is_fully_defined():
+            raise InvalidArgumentError(f"The shape {value} is not fully known, so it is no tensor. Use nt.shape(x).")
+        return np.array(sizes := value.as_list(), np.int32 if max(sizes, default=0) < 2**31 else np.int64)  # type: ignore[type-var, operator]
     return reshaped(parse([value]).values, ())
 
 

@@ -90,17 +90,19 @@ def _from_masked_array(array: Any) -> Dense | Ragged:
 def parse(items: Sequence[Any] | Array) -> Parsed:
     """Take nested lists apart. None, NaN or `pd.NA` in place of a list is an empty row."""
     lengths: list[Array] = []
+    wide: set[type] = set()  # Arrays of float64 stay so among lists.
     while len(lengths) < DEEPEST_NESTING:
         first = next((item for item in items if not _is_missing(item)), None)
         if isinstance(first, str | bytes):
             return Parsed(_parse_text(items), lengths, set())
         if type(first) in (int, float) and from_objects.is_long(items) and (found := from_objects.numbers_of(items)):
-            return Parsed(found[0], lengths, found[1])
+            return Parsed(found[0], lengths, found[1] | wide)
         kinds = set(map(type, items))
         if any(_group(kind) == "array" for kind in kinds):
             arrays = [_as_array(item) if _group(type(item)) == "array" else item for item in items]
             if joined := _join_arrays(arrays, lengths, tensors=any(issubclass(kind, TensorLike) for kind in kinds)):
                 return joined
+            wide |= {item.dtype.type for item in arrays if isinstance(item, np.ndarray)} & {np.float64}
             items = [_as_list(item) if isinstance(item, np.ndarray) else item for item in arrays]
         elif _group(type(first)) == "list":
             if any(_group(kind) != "list" for kind in kinds):
@@ -109,7 +111,7 @@ def parse(items: Sequence[Any] | Array) -> Parsed:
             lengths.append(np.fromiter(map(len, items), np.int64, len(items)))
             items = list(itertools.chain.from_iterable(items))
         else:
-            return Parsed(_parse_scalars(items, kinds), lengths, kinds)
+            return Parsed(_parse_scalars(items, kinds), lengths, kinds | wide)
     raise InvalidArgumentError(f"Lists are nested more than {DEEPEST_NESTING} deep.")
 
 

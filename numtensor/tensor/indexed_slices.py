@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numtensor.errors import InvalidArgumentError
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.operators import registered
 from numtensor.tensor.shape import TensorShape
@@ -17,8 +18,9 @@ class IndexedSlices:
 
     __array_priority__ = 200
 
-    def __init__(self, values: Any, indices: Any, dense_shape: Any) -> None:
-        self.values, self.indices, self.dense_shape = map(registered("operand"), (values, indices, dense_shape))
+    def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
+        self.values, self.indices = map(registered("operand"), (values, indices))
+        self.dense_shape: Any = None if dense_shape is None else registered("operand")(dense_shape)
 
     @property
     def dtype(self) -> DType:
@@ -37,6 +39,8 @@ class IndexedSlices:
 
     def to_dense(self) -> Tensor:
         """The whole tensor."""
+        if self.dense_shape is None:
+            raise InvalidArgumentError("These IndexedSlices can only update a variable. Give them a dense_shape.")
         return registered("unsorted_segment_sum")(self.values, self.indices, self.dense_shape[0])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

@@ -10,13 +10,13 @@ import numpy as np
 
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.tensor import dtypes
-from numtensor.tensor.convert import owned_storage
-from numtensor.tensor.from_python import parse
+from numtensor.tensor.convert import dense, owned_storage
+from numtensor.tensor.from_python import Parsed, parse
 from numtensor.tensor.operators import Operators, registered
 from numtensor.tensor.placement import follows_inputs, in_scope
 from numtensor.tensor.shape import TensorShape
 from numtensor.tensor.sparse import SparseTensor
-from numtensor.tensor.storage import Array, to_list
+from numtensor.tensor.storage import Array, reshaped, to_list
 from numtensor.tensor.symbol import Symbol
 from numtensor.tensor.tensor import Stored, Tensor
 
@@ -215,6 +215,10 @@ def constant(
     axes = len(parsed.lengths) + len(parsed.values.shape) - 1
     if ragged_rank is None:
         ragged_rank = axes - (inner.rank or 0)
+    elif parsed.values.shape == (0,) and axes <= ragged_rank:  # Empty lists can be of any depth.
+        values = reshaped(dense(owned_storage([], dtype)), (0, *(size or 0 for size in inner or ())))
+        lengths = [*parsed.lengths, *[np.empty(0, np.int64)] * (ragged_rank - axes)]
+        return wrap(in_scope(Parsed(values, lengths, set()).nest(ragged_rank)))
     tensor = wrap(in_scope(owned_storage(rows, dtype, ragged_rank)))
     if not 0 <= ragged_rank <= axes or not inner.is_compatible_with(tensor.shape[1 + ragged_rank :]):
         raise InvalidArgumentError(
