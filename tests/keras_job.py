@@ -57,6 +57,7 @@ def run(folder):
     held_out_rows_are_not_learned()
     a_model_keeps_its_ids(folder)
     labels_suit_the_loss()
+    weights_suit_the_vocabulary(folder)
     print("done")
 
 
@@ -87,6 +88,18 @@ def a_model_keeps_its_ids(folder):
     loaded = keras.saving.load_model(f"{folder}/words.keras")
     np.testing.assert_allclose(loaded.predict(WORDS, verbose=0), model.predict(WORDS, verbose=0), atol=1e-6)
     np.testing.assert_array_equal(layer(WORDS), other)
+
+
+def weights_suit_the_vocabulary(folder):
+    first, same, other = (Sequential([DenseFeatures(word_layer().adapt(own))]) for own in (WORDS, WORDS, OTHER_WORDS))
+    first.layers[0].tables[0].assign(first.layers[0].tables[0] + 1)
+    for model in (first, same, other):
+        model.predict(WORDS, verbose=0)
+    first.save_weights(path := f"{folder}/first.weights.h5")
+    same.load_weights(path)
+    np.testing.assert_allclose(same.predict(WORDS, verbose=0), first.predict(WORDS, verbose=0))
+    with pytest.raises(ValueError, match="other vocabularies"):
+        other.load_weights(path)
 
 
 def labels_suit_the_loss():

@@ -24,6 +24,23 @@ def test_map_fn_keeps_ragged_rows():
     assert nt.map_fn(nt.reduce_sum, rows, fn_output_signature=nt.int32).numpy().tolist() == [3, 3]
 
 
+def test_a_dense_result_beside_a_ragged_one_stays_dense():
+    _, dense = nt.map_fn(lambda x: (x[0], x[1] * 2), (nt.ragged.constant([[1, 2], [3]]), nt.eye(2)))
+    assert (type(dense), dense.numpy().tolist()) == (nt.Tensor, [[2, 0], [0, 2]])
+
+
+def test_a_list_that_is_taken_for_one_tensor_is_refused():
+    with pytest.raises(InvalidArgumentError, match="structure"):
+        nt.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, x * 2), [0, [1.0, 2.0]])
+    with pytest.raises(InvalidArgumentError, match="structure"):
+        nt.map_fn(lambda x: x * 2, [np.arange(2), np.arange(2)])
+
+
+def test_a_number_opposite_a_tensor_takes_its_dtype():
+    numbers = nt.data.Dataset.range(3).map(lambda x: nt.cond(x > 0, lambda: x, lambda: 0))
+    assert (numbers.element_spec.dtype, list(numbers.as_numpy_iterator())) == (nt.int64, [0, 1, 2])
+
+
 def test_while_loop_keeps_nested_variables_apart():
     Pair = collections.namedtuple("Pair", "count scale")
 

@@ -183,6 +183,8 @@ def test_the_way_out_for_a_list_of_datasets():
     ("pattern", "paths"),
     [
         ("*/*.jpg", ["./d/a.jpg", "./d/b.jpg"]),
+        ("./*/a.jpg", ["./d/a.jpg"]),
+        (["*/a.jpg", "d/a.jpg"], ["d/a.jpg"]),
         ("d/[^a]*", ["d/b.jpg", "d/e"]),
         (["d/*.png", "d/a*", "d/*a.jpg"], ["d/a.jpg"]),
         ("d/**/c*", ["d/e/f/c.txt"]),

@@ -5,6 +5,7 @@ import datetime
 import io
 import pickle
 from unittest import mock
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -523,7 +524,9 @@ def test_a_number_has_one_bucket_as_float32_as_float64_and_as_written(buckets):
         np.testing.assert_array_equal(layer({"x": served}), layer({"x": narrow}))
 
 
-@pytest.mark.parametrize("steps", [lambda ds: ds, lambda ds: ds.batch(7).repeat(), lambda ds: ds.map(lambda x, _: x)])
+@pytest.mark.parametrize(
+    "steps", [lambda ds: ds, lambda ds: ds.batch(7).filter(lambda *_: True), lambda ds: ds.map(lambda x, _: x)]
+)
 def test_columns_are_inferred_from_a_dataset_without_its_labels(steps):
     frame = pd.DataFrame({"size": np.arange(90) % 7 / 2, "town": ["Oslo", "Rome", None] * 30})
     dataset = steps(Dataset.from_tensor_slices((frame, np.arange(90) % 2)))
@@ -563,3 +566,38 @@ def test_a_function_pickles_although_its_annotations_are_undefined():
 
     layer = pickle.loads(pickle.dumps(DenseFeatures(fc.numeric_column("x", normalizer_fn=halved))))
     assert layer({"x": [8.0]}).numpy().tolist() == [[2]]
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/Dublin", "Australia/Sydney"])
+def test_summer_time_goes_on_after_2037(zone):
+    times = [
+        datetime.datetime(year, month, 1, tzinfo=ZoneInfo(zone)) for year in (2037, 2038, 2150) for month in (1, 7)
+    ]
+    column, expected = fc.datetime_column("t", ["day", "hour"], zone), [[1, 0]] * len(times)
+    for form in (times, [time.isoformat() for time in times], [f"{time:%F}" for time in times]):
+        assert encode(column, t=[*form, None])[:-1].tolist() == expected
+    assert encode(column, t=["9999-12-31"]).tolist() == [[31, 0]]
+
+
+def test_columns_are_inferred_from_all_over_a_sorted_dataset():
+    rows = Dataset.from_tensor_slices({"year": np.repeat([2019, 2020], 250_000)})
+    assert [column.name for column in fc.infer_columns(rows)] == ["year_normalized"]
+    with pytest.raises(InvalidArgumentError, match="num_epochs=1"):
+        fc.infer_columns(rows.repeat())
+
+
+@pytest.mark.parametrize(
+    "normalizer",
+    [lambda x: nt.cast(x > 2, nt.float32), lambda x: nt.where(x > 2, 1.0, 0.0), lambda x: x // 2],
+)
+def test_a_normalizer_sees_a_gap_alike_in_every_form(normalizer):
+    column = fc.numeric_column("n", normalizer_fn=normalizer)
+    for form in ([5, None], pd.array([5, None], "Int64"), pl.Series([5, None])):
+        np.testing.assert_array_equal(encode(column, n=form), encode(column, n=pd.Series([5, None])))
+
+
+@pytest.mark.parametrize("normalizer", [lambda x: x & 3, lambda x: nt.cast(x, nt.int8) - 4])
+def test_a_normalizer_for_integers_still_gets_those_with_gaps(normalizer):
+    np.testing.assert_array_equal(
+        encode(fc.numeric_column("n", normalizer_fn=normalizer), n=[5, None]), [[1], [np.nan]]
+    )

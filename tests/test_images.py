@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import numtensor as nt
 from numtensor import errors
@@ -133,3 +133,10 @@ def test_options_for_encoding():
     assert (image.info["progressive"], image.layer[0][1:3]) == (1, (1, 1))
     with pytest.raises(errors.InvalidArgumentError):
         nt.io.encode_jpeg(pixels, "grayscale")
+
+
+def test_gray_from_a_png_with_a_gamma_is_mixed_in_linear_light():
+    (chunks := PngImagePlugin.PngInfo()).add(b"sRGB", b"\0")
+    assert nt.io.decode_png(png([[[255, 0, 0], [9, 9, 9]]], "RGB", pnginfo=chunks), 1).numpy().tolist() == [
+        [[147], [9]]
+    ]

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import random
 import threading
 import time
 
@@ -316,3 +317,29 @@ def test_a_torch_tensor_that_numpy_cannot_hold_is_named(change):
     torch = pytest.importorskip("torch")
     with pytest.raises(InvalidArgumentError, match=r"Column 'x'.*float\(\)"):
         nt.layers.DenseFeatures(fc.numeric_column("x"))({"x": change(torch.ones(2))})
+
+
+@pytest.mark.parametrize(("workers", "ranks"), [(2, 1), (0, 2), (2, 2)])
+def test_shares_are_disjoint_when_pythons_random_numbers_decide_the_batches(workers, ranks):
+    torch = pytest.importorskip("torch")
+
+    def with_length(number):
+        return number, nt.range(random.randint(1, 3) + np.random.randint(3) + int(torch.randint(3, ())))
+
+    rows = Dataset.range(60).map(with_length).bucket_by_sequence_length(lambda _, x: nt.size(x), [4], [4, 4])
+    seen, outer = [], random.getstate()
+    for rank in range(ranks):
+        shard = nt.interop.torch.IterableDataset(rows, rank=rank, world_size=ranks)
+        loader = torch.utils.data.DataLoader(shard, None, num_workers=workers)
+        seen += [number for numbers, _ in loader for number in numbers.tolist()]
+    assert sorted(seen) == list(range(60)) and random.getstate() == outer
+
+
+def test_a_checkpoint_suits_only_its_vocabularies():
+    pytest.importorskip("torch")
+    first, same, other = (nt.interop.torch.DenseFeatures(word_layer().adapt(x)) for x in (WORDS, WORDS, OTHER_WORDS))
+    first.tables[0].data += 1
+    same.load_state_dict(first.state_dict())
+    assert same(WORDS).equal(first(WORDS))
+    with pytest.raises(InvalidArgumentError, match="other vocabularies"):
+        other.load_state_dict(first.state_dict())

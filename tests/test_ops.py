@@ -190,8 +190,12 @@ def test_the_sum_norm_of_integers():
 
 
 def test_variance_across_ragged_rows():
-    rows = nt.ragged.constant([[1e9 + 1, 1e9 + 2], [], [1e9 + 3]], nt.float64)
-    assert nt.reduce_variance(rows, 0).numpy().tolist() == [1, 0]
+    rows = nt.ragged.constant([[1e9 + 1, 0.25], [], [1e9 + 3, 0.75, 7]], nt.float64)
+    assert nt.reduce_variance(rows, 0).numpy().tolist() == [1, 0.0625, 0]
+    assert nt.reduce_variance(nt.ragged.constant([[[1e6, 1e6 + 1]], [[0.25], [0.75]]]), [1, 2]).numpy().tolist() == [
+        0.25,
+        0.0625,
+    ]
     assert nt.reduce_std(nt.ragged.constant([[[1.0, 2], [4]], [[3, 9]]]), 1).to_list() == [[1.5, 0], [0, 0]]
 
 
@@ -207,3 +211,9 @@ def test_only_the_first_match_is_replaced(pattern, rewrite):
     texts = ["wait, what, cat cats", "ab", "-"]
     expected = [re.sub(pattern, rewrite.replace(r"\0", r"\g<0>"), text, count=1).encode() for text in texts]
     assert nt.strings.regex_replace(texts, pattern, rewrite, replace_global=False).numpy().tolist() == expected
+
+
+@pytest.mark.parametrize("pattern", ["?", ")("])
+def test_a_bad_pattern_is_refused_for_the_first_match_too(pattern):
+    with pytest.raises(nt.errors.InvalidArgumentError, match="regular expression"):
+        nt.strings.regex_replace("a?b", pattern, "_", replace_global=False)

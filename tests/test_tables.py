@@ -396,11 +396,17 @@ def by_tensorflows_reader(paths, **options):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        (",,s\na,x,p\nb,y,q\n", {"Unnamed: 0": [b"a", b"b"], "Unnamed: 1": [b"x", b"y"], "s": [b"p", b"q"]}),
+        (",change\njan,\nfeb,up\nmar,up\n", {"Unnamed: 0": [b"jan", b"feb", b"mar"], "change": [None, b"up", b"up"]}),
+        ("#id,name\nx1,\nx2,bob\nx3,cy\n", {"#id": [b"x1", b"x2", b"x3"], "name": [None, b"bob", b"cy"]}),
+        ("Survey, 2024\n\nname,city\nAnn,Oslo\nBo,Rome\n", {"name": [b"Ann", b"Bo"], "city": [b"Oslo", b"Rome"]}),
+        ("Customers,\nname,city\nAnn,Oslo\nBo,Rome\n", {"name": [b"Ann", b"Bo"], "city": [b"Oslo", b"Rome"]}),
+        ("Report,\n,total\na,5\nb,9\n", {"Unnamed: 0": [b"a", b"b"], "total": [5, 9]}),
         (",label\n0,1\n1,0\n2,1\n", {"Unnamed: 0": [0, 1, 2], "label": [1, 0, 1]}),
         ("# tag,n\n#ai,1\n#ml,2\nfoo,3\nbar,4\n", {"# tag": [b"#ai", b"#ml", b"foo", b"bar"], "n": [1, 2, 3, 4]}),
     ],
 )
-def test_a_sparse_or_marked_header_is_no_title(saved, text, expected):
+def test_a_header_is_told_from_a_title(saved, text, expected):
     assert by_tensorflows_reader(saved(text)) == expected
     assert list(read_csv(saved(text)).element_spec) == list(expected)
 
@@ -430,3 +436,30 @@ def test_names_and_positions_may_be_arrays(saved):
 
 def test_a_repeated_header_and_spaces_around_names_are_dropped(saved):
     assert by_tensorflows_reader(saved("a, b\n1,2\na, b\n3,4\n")) == {"a": [1, 3], "b": [2, 4]}
+
+
+@pytest.mark.parametrize(
+    "stacked",
+    [
+        lambda frame: frame.pivot_table(index="age", columns="sex", values=["chol"]),
+        lambda frame: frame.groupby("town").agg({"chol": ["mean", "sum"]}),
+        lambda frame: frame.groupby("town").agg({"chol": ["mean"]}),
+        lambda frame: frame.groupby(["town", "sex"]).agg({"chol": ["mean", "sum"]}),
+    ],
+)
+def test_a_header_of_several_levels_is_refused(saved, stacked):
+    frame = pd.DataFrame({"age": [3, 3, 4, 4], "sex": [0, 1] * 2, "town": [*"aabb"], "chol": [1.0, 2, 3, 4]})
+    with pytest.raises(errors.InvalidArgumentError, match="skip_rows=3"):
+        read_csv(saved(stacked(frame).to_csv()))
+
+
+def test_a_first_empty_row_takes_the_defaults(saved):
+    options = {"header": False, "column_names": ["a", "b"], "column_defaults": [9, 9]}
+    assert by_tensorflows_reader(saved(",\n1,2\n"), **options) == {"a": [9, 1], "b": [9, 2]}
+
+
+@pytest.mark.parametrize("ids", [range(101, 106), range(50, 0, -10), [1, 2, 3, 5, 8]])
+def test_a_named_index_is_a_column_of_parquet(tmp_path, ids):
+    pd.DataFrame({"v": range(5)}, pd.Index(ids, name="id")).to_parquet(tmp_path / "x", row_group_size=2)
+    assert read_parquet(tmp_path / "x").to_pandas().to_dict("list") == {"v": [*range(5)], "id": [*ids]}
+    assert read_parquet(tmp_path / "x", ["id"]).to_pandas().to_dict("list") == {"id": [*ids]}

@@ -120,6 +120,11 @@ def find_layout(
     count, width = _usual_width(rows) if names is None else (len(rows), len(names))
     is_table = width > 1 and _is_most(count, rows)
     if skip_rows is None and is_table and rows:
+        if last_of_header := _stacked_header(rows):
+            raise InvalidArgumentError(
+                f"its header takes {last_of_header} lines, as pandas writes columns of several levels. Pass "
+                f"skip_rows={skipped + last_of_header} and column_names."
+            )
         del rows[: _title_rows(rows, width, names is None or bool(header), gaps)]
     if not rows:
         if names is None:
@@ -154,6 +159,16 @@ def find_layout(
     return Layout(delimiter, skipped + first.end, list(names or _distinct(cells)), cells)
 
 
+def _stacked_header(rows: Sequence[_Row]) -> int:
+    """The line that names the index under several lines of names, or 0. It fills just what the first leaves empty."""
+    top = rows[0].cells
+    for row, below in itertools.pairwise(rows[2:6] if not top[0] else ()):
+        if list(map(bool, row.cells)) == [not cell for cell in top] and not _NUMBER.fullmatch(row.cells[0]):
+            repeats = len({*top} - {""}) < rows[0].filled
+            return row.end if repeats or not rows[1].cells[0] or _NUMBER.fullmatch(below.cells[0]) else 0
+    return 0
+
+
 def _has_header(rows: Sequence[_Row], names: Sequence[str] | None, gaps: Collection[str], delimiter: str) -> bool:
     cells = rows[0].cells
     if names is None and not any(map(_NUMBER.fullmatch, cells)):
@@ -171,24 +186,37 @@ def _has_header(rows: Sequence[_Row], names: Sequence[str] | None, gaps: Collect
     )
 
 
+def _is_indexed(row: _Row) -> bool:
+    """pandas leaves the columns of its index unnamed."""
+    return not row.cells[0] and bool(row.cells[-1])
+
+
 def _title_rows(rows: Sequence[_Row], width: int, before_header: bool, gaps: Collection[str]) -> int:
     """A spreadsheet pads a title to the table's width. Without a header, such a row could be values, and stays."""
     if len(rows[0].cells) == width and rows[0].filled > 2 and not rows[0].cells[0].startswith("#"):
         return 0
     fullest = max(row.filled for row in rows)
 
-    def is_odd(row: _Row) -> bool:
-        sparse = 2 * row.filled <= fullest and row.filled <= 2
-        return len(row.cells) != width or row.cells[0].startswith("#") or sparse
+    def is_odd(place: int) -> bool:
+        row = rows[place]
+        if len(row.cells) != width or not before_header:
+            return before_header or len(row.cells) == 1
+        if row.cells[0].startswith("#"):
+            return True
+        if _is_indexed(row) or (place and rows[place - 1].filled == width and rows[place - 1].end + 1 == row.start):
+            return False  # A header, or a row of values under one that is marked with "#".
+        is_dated = not place and rows[1].start > row.end + 1 and any(map(_NUMBER.fullmatch, row.cells))
+        return is_dated or (2 * row.filled <= fullest and row.filled <= 2)
 
-    odd = len(list(itertools.takewhile(is_odd if before_header else lambda row: len(row.cells) == 1, rows[:-1])))
+    odd = len(list(itertools.takewhile(is_odd, range(len(rows) - 1))))
     if not odd or not before_header:
         return odd
     above, first, numbers = rows[odd - 1], rows[odd], _numbers_on_top(rows[odd:], gaps)
-    # An unnamed first column is pandas's index, whose first row may well be 0, 1.
-    if {*numbers} == {False} or (above.filled == 1 and (width > 2 or (above.cells[0] and _counts_up(first.cells)))):
+    may_be_header = True not in numbers or _counts_up(first.cells)
+    has_title = width > 2 or _counts_up(first.cells) or _is_indexed(first) or (may_be_header and len(above.cells) == 2)
+    if {*numbers} == {False} or (above.filled == 1 and has_title):
         return odd
-    if first.start > above.end + 1 and (True not in numbers or _counts_up(first.cells)):
+    if first.start > above.end + 1 and may_be_header:
         return odd  # A row of text that stands apart.
     # The header is then the last odd row that is not one of values, such as "#ai,1".
     odd -= 1

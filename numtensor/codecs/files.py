@@ -5,6 +5,7 @@ import functools
 import glob
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -44,7 +45,7 @@ def _matches(pattern: str) -> list[str]:
     if os.path.exists(pattern):
         return [pattern]
     # As in TensorFlow: a label may be read from a path's second part, and "[^a]" is any character but a.
-    here = os.path.join(os.curdir, "") if glob.has_magic(Path(pattern).parts[0] if Path(pattern).parts else "") else ""
+    here = os.path.join(os.curdir, "") if glob.has_magic(re.split(r"[/\\]", pattern)[0]) else ""
     return sorted(glob.glob(here + pattern.replace("[^", "[!"), recursive=True))
 
 

@@ -33,6 +33,7 @@ _JPEG_MODES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _JPEG_FORMATS = {"": None, "grayscale": 1, "rgb": 3}
 _DCT_METHODS = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_SRGB_GAMMA = 0.45455
 _PNG_GRAY = np.array([9797, 19234, 3737], np.int32)  # In 32,768ths. libpng rounds down, and Pillow to the nearest.
 
 
@@ -57,6 +58,16 @@ def _plain_jpeg(content: bytes, channels: int, ratio: int, fast_dct: bool) -> Ar
     least = {"min_height": shape[0], "min_width": shape[1]} if ratio > 1 else {}
     out = allocate(shape, np.dtype(np.uint8))
     return simplejpeg.decode_jpeg(content, _JPEG_MODES[shape[2]], fastdct=fast_dct, buffer=out, **least)
+
+
+def _gray_of_png(colours: Array, chunks: dict[Any, Any]) -> Array:
+    """As libpng has it: in linear light, if the file tells its gamma."""
+    gamma = _SRGB_GAMMA if "srgb" in chunks else chunks.get("gamma") or 1
+    if abs(gamma - 1) <= 0.05:
+        return (colours @ _PNG_GRAY >> 15).astype(np.uint8)
+    linear, encoded = ((255 * np.linspace(0, 1, 256) ** power + 0.5).astype(np.uint8) for power in (1 / gamma, gamma))
+    gray = encoded[(linear[colours] @ _PNG_GRAY + (1 << 14)) >> 15]
+    return np.where((colours == colours[..., :1]).all(-1), colours[..., 0], gray)
 
 
 def _pixels(
@@ -86,7 +97,7 @@ def _pixels(
     image = image.convert("RGBA") if image.mode == "P" else image
     if by_libpng and count < 3 and not is_gray:
         pixels = np.asarray(image.convert("RGBA"))
-        pixels = np.dstack([(pixels[..., :3] @ _PNG_GRAY >> 15).astype(np.uint8), pixels[..., 3 : 2 + count]])
+        pixels = np.dstack([_gray_of_png(pixels[..., :3], image.info), pixels[..., 3 : 2 + count]])
     else:
         pixels = np.asarray(image if image.mode == mode else image.convert(mode)).reshape(image.height, image.width, -1)
     return pixels * np.uint16(257) if wide else pixels

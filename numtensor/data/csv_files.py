@@ -88,9 +88,10 @@ class CsvFiles(NamedTuple):
             raise InvalidArgumentError(f"column_names must be a list of distinct names; got {self.names!r}.")
         text, gaps = head.decode(errors="replace"), {*Dialect.of(",", True, self.na_values).gaps, *cells.USUAL_GAPS}
         try:
-            return find_layout(text, self.delimiter, self.quoting, self.names, self.header, self.skip_rows, gaps)
+            layout = find_layout(text, self.delimiter, self.quoting, self.names, self.header, self.skip_rows, gaps)
         except InvalidArgumentError as error:
             raise prefixed(error, repr(path)) from None
+        return layout if self.tidy or self.header else layout._replace(skipped=0)  # An empty row takes the defaults.
 
     def sample(self, paths: Sequence[str], narrow: bool) -> tuple[Layout, dict[str, Sample]]:
         """The first file's layout, and a sample of each of its columns in the first rows of the files."""

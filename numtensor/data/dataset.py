@@ -127,7 +127,8 @@ class Dataset(InGraphs, metaclass=DatasetType):
 
         A wildcard does not match a hidden file, and `**` matches folders at any depth.
         """
-        paths = sorted(map(os.fsencode, set(files.matching(file_pattern, InvalidArgumentError, each=False))))
+        found = files.matching(file_pattern, InvalidArgumentError, each=False)
+        paths = sorted(map(os.fsencode, {os.path.normpath(path): path for path in found}.values()))
         dataset = Dataset(sources.slices(paths))
         return dataset if shuffle is not None and not shuffle else dataset.shuffle(len(paths), seed)
 

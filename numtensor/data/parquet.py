@@ -85,10 +85,25 @@ def _coded_columns(metadata: Any, schema: pa.Schema) -> list[str]:
     ]
 
 
+def _spelled_out(value: Any, rows: slice) -> pa.Array:
+    if isinstance(value, range):
+        return pa.arange((own := value[rows]).start, own.stop, own.step)
+    return pa.repeat(pa.scalar(value), rows.stop - rows.start)
+
+
+def _named_ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas keeps an index of evenly spaced integers, such as consecutive ids, only in the metadata."""
+    if b'"range", "name": "' not in (schema.metadata or {}).get(b"pandas", b""):
+        return {}
+    indexes = [own for own in schema.pandas_metadata["index_columns"] if isinstance(own, dict)]
+    found = {own["name"]: range(own["start"], own["stop"], own["step"]) for own in indexes}
+    return {name: own for name, own in found.items() if name and name not in schema.names and len(own) == rows}
+
+
 class _File(NamedTuple):
     rows: int
     schema: pa.Schema
-    keys: dict[str, Any]  # The values that its folders give. They go before its own columns.
+    keys: dict[str, Any]  # The values that its folders give, and pandas's ranges. They go before its own columns.
 
     def batches(self, path: str, names: list[str]) -> Generator[pa.RecordBatch]:
         """Each row group is read by itself, so that a damaged one takes no earlier rows with it."""
@@ -134,9 +149,12 @@ class _Reader:
                 with _reading(path, row):
                     if (batch := next(batches, None)) is None:
                         return
-                arrays, row = dict(zip(batch.schema.names, batch.columns, strict=True)), row + len(batch)
+                arrays, rows = (
+                    dict(zip(batch.schema.names, batch.columns, strict=True)),
+                    slice(row, row := row + len(batch)),
+                )
                 for name, kind in unlike.items():
-                    array = arrays[name] if name in stored else pa.repeat(pa.scalar(file.keys.get(name)), len(batch))
+                    array = arrays[name] if name in stored else _spelled_out(file.keys.get(name), rows)
                     arrays[name] = _converted(path, name, array, kind)
                 yield Block(self._columns(path, dict(_flat(arrays.items()))), len(batch))
 
@@ -185,8 +203,13 @@ def _files_in(path: str) -> Iterator[tuple[str, _File, pa.Schema]]:
         )
     for place, values in places:
         with _reading(place), parquet.ParquetFile(place) as file:
-            found = _File(file.metadata.num_rows, file.schema_arrow, values)
-        yield place, found, pa.schema([key for key in keys if key.name not in found.schema.names])
+            ranges = _named_ranges(schema := file.schema_arrow, rows := file.metadata.num_rows)
+        further = [*keys, *(pa.field(name, pa.int64()) for name in ranges if name not in values)]
+        yield (
+            place,
+            _File(rows, schema, ranges | values),
+            pa.schema([key for key in further if key.name not in schema.names]),
+        )
 
 
 def read_parquet(

@@ -61,16 +61,16 @@ def shareable(block: Block) -> Block:
 
 def _owned(leaf: Any) -> Any:
     """Unlike in `constant`, a list of integer arrays keeps their dtype, as in TensorFlow."""
-    first = leaf
+    first, row = leaf, []
     for _ in range(DEEPEST_NESTING):
         if type(first) is not list or not first:
             break
-        first = first[0]
+        first, row = first[0], first
     if hasattr(type(first), "element_spec"):
         raise DTypeError(
             "datasets cannot be elements. Use Dataset.range(len(parts)).interleave(lambda i: parts[int(i)])."
         )
-    has_arrays = first is not leaf and isinstance(first, np.ndarray) and first.dtype.kind in "iu"
+    has_arrays = isinstance(first, np.ndarray) and first.dtype.kind in "iu" and set(map(type, row)) == {np.ndarray}
     return borrowed_storage(leaf) if has_arrays else owned_storage(leaf)
 
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,7 @@ _WAVE_DIGITS = 12  # sin(pi) must be 0: a normalized column would scale its roun
 _ISO_ZONE = r"\d[T ]\d.*(?:[Zz]|[+-]\d\d?(?::?\d\d?)?)$"
 # As microseconds, Unix seconds and milliseconds and digits such as 20240131 all fall within a year of 1970.
 _UNIX_TIMES, _NEAR_1970, _YEAR_10000 = 4e12, 3e13, 253_402_300_800e6
+_YEAR_2038, _YEAR_9999 = 2_145_916_800e6, 253_370_764_800e6
 _NUMBER_ADVICE = (
     "Convert Unix times with pd.to_datetime(column, unit='s', utc=True), or 'ms' or 'ns'. For digits such as "
     "20240131, give the datetime_column format='%Y%m%d'."
@@ -62,7 +63,21 @@ def parsed_times(key: str, text: pa.Array, format: str | None, timezone: str = "
     local = arrow(
         "assume_timezone", written.cast(pa.timestamp("us")), timezone, ambiguous="earliest", nonexistent="latest"
     ).cast(pa.int64())
+    local = _after_2037(
+        local, written, lambda late: late.tz_localize(timezone, np.ones(len(late), bool), "shift_forward")
+    )
     return local if format else arrow("if_else", pa.array(words.str.contains(_ISO_ZONE, na=False)), written, local)
+
+
+def _after_2037(found: pa.Array, given: pa.Array, convert: Callable[[Any], Any]) -> pa.Array:
+    """Arrow knows of no summer time from 2038 on, so pandas converts those of the `given` times."""
+    values = _numbers(given)
+    if values.max(initial=0) < _YEAR_2038 or not (late := (values >= _YEAR_2038) & (values < _YEAR_9999)).any():
+        return found
+    import pandas as pd
+
+    converted = convert(pd.DatetimeIndex(values[late].view("M8[us]"))).asi8
+    return arrow("replace_with_mask", found, late, pa.array(converted))
 
 
 @functools.lru_cache(256)
@@ -126,6 +141,9 @@ class DateParts:
         local = microseconds
         if self.timezone != "UTC":
             local = arrow("local_timestamp", microseconds.view(pa.timestamp("us", self.timezone))).view(pa.int64())
+            local = _after_2037(
+                local, microseconds, lambda late: late.tz_localize("UTC").tz_convert(self.timezone).tz_localize(None)
+            )
         out, operands = allocate((len(local), len(self.parts)), np.dtype(np.float64)), _codes_and_waves(self.parts)
         clock, utc = _numbers(local), _numbers(microseconds if "timestamp" in self.parts else local[:0])
 

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from numtensor.data.batched import is_batched
+from numtensor.data.batched import is_batched, is_endless
+from numtensor.data.blocks import joined
 from numtensor.data.dataset import Dataset
+from numtensor.data.iterator import whole_pass
 from numtensor.errors import DTypeError, InvalidArgumentError
 from numtensor.feature_column.base import FeatureColumn, checked_key
 from numtensor.feature_column.counting import count_values
@@ -28,6 +30,7 @@ from numtensor.tensor.frames import column_names
 from numtensor.tensor.from_arrow import arrow, to_arrow
 from numtensor.tensor.storage import Ragged, missing_mask, slice_rows, take_rows
 from numtensor.tensor.strings import TEXT, Strings
+from numtensor.tracing.columns import evened
 
 _SAMPLE_ROWS = 200_000
 _ENOUGH_ROWS = 30  # To tell from their being different that values never repeat.
@@ -70,7 +73,7 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
         exclude: The names of columns to leave out. Name the label here.
         categorical, numeric: The names of columns to treat so, whatever they look like.
     """
-    frame = _first_features(frame) if isinstance(frame, Dataset) else frame
+    frame = _sampled_features(frame) if isinstance(frame, Dataset) else frame
     if (names := list(frame) if isinstance(frame, Mapping) else column_names(frame)) is None:
         raise not_a_table(frame)
     chosen: dict[Any, str] = {}
@@ -89,13 +92,21 @@ def infer_columns(frame: Any, exclude: Any = (), categorical: Any = (), numeric:
     return proposed
 
 
-def _first_features(dataset: Dataset) -> Any:
-    """The labels stay out."""
+def _sampled_features(dataset: Dataset) -> Any:
+    """Rows from all over the dataset, which may be sorted. The labels stay out."""
+    if is_endless(dataset):  # Repeats would hide which columns are ids.
+        raise InvalidArgumentError("The dataset is endless. Infer its columns before repeat, or with num_epochs=1.")
     if isinstance(dataset.element_spec, tuple):
         dataset = dataset.map(lambda features, *_: features)
     if not isinstance(dataset.element_spec, Mapping):
         raise DTypeError(f"infer_columns needs features that are a dict of columns; got {dataset.element_spec}.")
-    return (dataset.unbatch() if is_batched(dataset) else dataset).take(_SAMPLE_ROWS).to_pandas()
+    plan = (dataset.unbatch() if is_batched(dataset) else dataset)._plan
+    if not (rows := plan.count or sum(map(len, whole_pass(plan)))):
+        raise InvalidArgumentError("The dataset has no rows to infer columns from.")
+    chance = np.random.default_rng(0).random
+    parts = [block.take(np.flatnonzero(chance(len(block)) < _SAMPLE_ROWS / rows)) for block in whole_pass(plan)]
+    sample = joined([part.on(None) for part in parts if len(part)])
+    return plan.signature.structure.build(map(evened, sample.columns))
 
 
 @functools.lru_cache(1)
@@ -166,7 +177,7 @@ def _conversion_needed(column: Any) -> str | None:
 def _declared_kind(column: Any) -> str | None:
     """What the column's own type tells, and a tensor's would not."""
     name = str(_type_of(column)).lower()
-    if name == "object":
+    if name == "object" and hasattr(column, "__iter__"):
         return "dates" if any(hasattr(value, "toordinal") for value in itertools.islice(column, _SAMPLE_ROWS)) else None
     return (
         "dates"

@@ -90,12 +90,15 @@ class NumericInput:
             and (own.size < 4 or own.is_unsigned)
             and (own is not dtypes.uint64 or (getattr(data, "values", data) < 2**63).all())
         )
-        for dtype in dict.fromkeys([dtypes.int64 if wraps else own, own, dtypes.float64, dtypes.float32]):
+        order = [dtypes.int64 if wraps else own, own, dtypes.float64, dtypes.float32]
+        # pandas reads integers with gaps as floats, and a served row must give what the frame's row gave.
+        as_pandas = own.is_integer and isinstance(data, Masked) and _fits_float64(data)
+        for dtype in dict.fromkeys([dtypes.float64] * as_pandas + order):
             try:
                 result = normalizer(Tensor(map_arrays(exactly(data, dtype), read_only)))
             except Exception as error:
                 error.add_note(f"Raised by the normalizer_fn of column {self.key!r}, given {dtype.name} values.")
-                if not isinstance(error, DTypeError):
+                if not isinstance(error, InvalidArgumentError if as_pandas else DTypeError):
                     raise
                 failure = failure or error
                 continue
@@ -132,6 +135,10 @@ class NumericInput:
                 "Give the column the shape of its rows."
             )
         return source
+
+
+def _fits_float64(data: Masked) -> bool:
+    return not (data.valid & (abs(data.values.astype(np.float64)) >= 2**53)).any()
 
 
 def _even_rows(key: str, data: Ragged, width: int) -> Dense:

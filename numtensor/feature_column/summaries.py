@@ -135,7 +135,7 @@ class Quantiles(NamedTuple):
 def _as_written(boundaries: Array, values: Array) -> tuple[float, ...]:
     """The float32 0.4 is a little above 0.4. A boundary learned from it must let a served 0.4 into its bucket too."""
     with np.errstate(over="ignore"):
-        if (values.astype(np.float32) == values).all() and (values % 1).any():
+        if (values.astype(np.float32) == values).all():
             boundaries = np.minimum(boundaries, boundaries.astype(np.float32).astype(str).astype(np.float64))
     return tuple(boundaries.tolist())
 

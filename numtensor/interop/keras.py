@@ -29,6 +29,7 @@ from numtensor.tensor.storage import Array, Ragged, padded
 keras = required("keras", "interop.keras (with KERAS_BACKEND=torch or jax)", "keras")
 
 _FIXED, _IDS, _FACTORS = "numtensor_fixed", "numtensor_ids_{}", "numtensor_factors_{}"
+_MARK = "vocabularies"
 _USUAL_BATCH_SIZE = 32
 _BINARY_LOSSES = {"binarycrossentropy", "binaryfocalcrossentropy", "bce"}
 _ONE_HOT_LOSSES = {"categoricalcrossentropy", "categoricalfocalcrossentropy", "categoricalhinge"}
@@ -98,6 +99,19 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
             squares = ops.maximum(ops.sum(vectors * vectors, 2, keepdims=True), max(lookup.max_norm**2, 1e-30))
             vectors = vectors * lookup.max_norm * ops.rsqrt(squares)
         return ops.sum(vectors * inputs[_FACTORS.format(lookup.bag)][:, :, None], 1)
+
+    def save_own_variables(self, store: Any) -> None:
+        """The tables, and a mark of the learned vocabularies."""
+        super().save_own_variables(store)
+        if self._halves is not None:
+            store[_MARK] = self._halves.mark
+
+    def load_own_variables(self, store: Any) -> None:
+        """Refuse weights of other vocabularies."""
+        saved = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        if self._halves is not None:
+            self._halves.check_mark(saved.pop(_MARK, None))
+        super().load_own_variables(saved)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[Any, int]:
         """The number of rows, and of features."""

@@ -1,6 +1,8 @@
 """Feature columns and datasets for PyTorch."""
 
 import itertools
+import operator
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +20,7 @@ from numtensor.ops.random import key_of
 from numtensor.tensor import nest
 from numtensor.tensor.arguments import whole_number
 from numtensor.tensor.tensor import Tensor
+from numtensor.tracing.captures import global_generators
 
 torch = required("torch", "interop.torch", "torch")
 
@@ -86,6 +89,14 @@ class DenseFeatures(torch.nn.Module):  # type: ignore[misc, name-defined]
     def to_layer(self) -> layers.DenseFeatures:
         """A new plain layer with the trained tables, for saving or serving."""
         return self._handoff.with_tables([table.detach().float().cpu().numpy() for table in self.tables])
+
+    def get_extra_state(self) -> Any:
+        """A checkpoint's mark of the learned vocabularies."""
+        return torch.tensor(self._handoff.mark)
+
+    def set_extra_state(self, state: Any) -> None:
+        """Refuse a checkpoint of other vocabularies."""
+        self._handoff.check_mark(state.cpu())
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}"
@@ -156,7 +167,15 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, n
         # A seed that was drawn at random differs between the ranks, whose shards would then overlap.
         seeds = {c: c.seed if self._ranks == 1 or c.given_seed is not None else key_of(place) for place, c in chances}
         epoch = Epoch({chance: (seed, number) for chance, seed in seeds.items()})
-        return map(self._converted, data.Iterator(plan, numpy=False, epoch=epoch))
+        elements: Iterator[Any] = data.Iterator(plan, numpy=False, epoch=epoch)
+        if (worker or self._ranks > 1) and plan.indexed() is None:
+            # Each runs the user's Python for all elements, and must come to the same batches before taking its share.
+            states = _random_states(key_of(worker.seed - worker.id if self._ranks == 1 else 0, number) % 2**32)
+            if worker is None:
+                elements = _drawing_from(states, elements)
+            else:
+                _exchange(states)
+        return map(self._converted, elements)
 
     def _converted(self, element: Any) -> Any:
         if type(element) is tuple and len(element) > 1 and not isinstance(element[1], dict | tuple):
@@ -176,6 +195,33 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, n
             _refuse(labels, self._form == "binary" and (labels < 0) | (labels > 1), "from 0 to 1")
             labels = labels.astype(np.float32).reshape(*labels.shape[:1], *labels.shape[1:] or (1,))
         return _to_torch(labels).to(given._data.gpu.index) if hasattr(given._data, "gpu") else _to_torch(labels)
+
+
+def _random_states(seed: int) -> list[Any]:
+    of_torch = torch.Generator().manual_seed(seed).get_state().numpy()
+    return [random.Random(seed).getstate(), np.random.RandomState(seed).get_state(legacy=False), of_torch]
+
+
+def _exchange(states: list[Any]) -> list[Any]:
+    """Give Python's, NumPy's and PyTorch's global generators these states, and return the ones that they had."""
+    before = []
+    for (get, put), state in zip(global_generators(), states, strict=True):
+        before.append(get())
+        put(state)
+    return before
+
+
+def _drawing_from(states: list[Any], elements: Iterator[Any]) -> Iterator[Any]:
+    """Between the elements, the training loop has its own random numbers back."""
+
+    def following() -> Any:
+        outer = _exchange(states)
+        try:
+            return next(elements)
+        finally:
+            states[:] = _exchange(outer)
+
+    return map(operator.call, itertools.repeat(following))
 
 
 def _refuse(labels: Any, wrong: Any, wanted: str) -> None:

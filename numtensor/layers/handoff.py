@@ -1,9 +1,16 @@
 """A layer in two halves, for a framework that trains the tables: what is fixed, and the ids to look up."""
 
+import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from numtensor.errors import InvalidArgumentError
+from numtensor.feature_column.base import learned_in
 from numtensor.feature_column.dense import EmbeddingColumn
+from numtensor.feature_column.learned import LearnedVocabularyColumn
 from numtensor.kernels.gpu.array import OPENED
 from numtensor.layers.dense_features import DenseFeatures
 from numtensor.layers.dense_output import encode_dense
@@ -59,6 +66,20 @@ class Handoff:
         sizes = (column.categorical_column.num_buckets for column in self._embeddings)
         bags = [Bag(*entries(encoder, features, *pair, gpu)) for pair in zip(self._embeddings, sizes, strict=True)]
         return fixed, bags
+
+    @functools.cached_property
+    def mark(self) -> Array:
+        """A digest of the learned vocabularies, for checkpoints. Small integers survive a cast of all weights."""
+        learned = learned_in(self.layer.feature_columns)
+        words = [column.learned() for column in learned if isinstance(column, LearnedVocabularyColumn)]
+        return np.frombuffer(hashlib.sha256(ascii(words).encode()).digest(), np.uint8)
+
+    def check_mark(self, mark: Any) -> None:
+        if not np.array_equal(mark, self.mark):
+            raise InvalidArgumentError(
+                "These weights were trained with other vocabularies than this layer has learned. Keep the layer with "
+                "layer.save(path), and build the model on DenseFeatures.load(path) instead of adapting again."
+            )
 
     def with_tables(self, tables: Sequence[Array]) -> DenseFeatures:
         layer = self.layer._snapshot()

@@ -1,6 +1,7 @@
 """Choosing between functions, and calling one in a loop."""
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from numtensor import ops
@@ -42,29 +43,38 @@ def map_fn(
     if dtype is not None and fn_output_signature is not None:
         raise InvalidArgumentError("Give map_fn either dtype or fn_output_signature.")
     signature = fn_output_signature if dtype is None else dtype
-    given, leaves = flatten(elems, lists=isinstance(elems, list | tuple | dict) and _holds_arrays(elems))
+    given, leaves = flatten(elems, lists=isinstance(elems, list) and _holds_arrays(elems))
     tensors = [leaf if isinstance(leaf, RaggedTensor) else operand(leaf) for leaf in leaves]
     results = [fn(given.build(slices)) for slices in zip(*tensors, strict=True)]
     if not results:
         raise InvalidArgumentError("map_fn needs at least one slice, to tell the shape of its result.")
-    structure, first = flatten(
-        results[0] if signature is None else signature, lists=signature is not None or given != given.without_lists()
-    )
-    is_ragged = RaggedTensor in map(type, tensors)
+    if signature is not None:
+        structure, specs = flatten(signature, lists=True)
+    else:
+        structure = given if given.kind is list else flatten(results[0])[0]
+        are_ragged = [type(tensor) is RaggedTensor for tensor in tensors]
+        specs = are_ragged if structure == given else [any(are_ragged)] * len(structure.paths())
 
     def stacked(parts: Any, spec: Any) -> Any:
-        own = None if spec is None else dtypes.as_dtype(spec.dtype if isinstance(spec, Spec) else spec)
-        join = ops.ragged.stack if (is_ragged if spec is None else isinstance(spec, RaggedTensorSpec)) else ops.stack
+        """Without a signature, `spec` only tells whether the result is ragged."""
+        own = None if signature is None else dtypes.as_dtype(spec.dtype if isinstance(spec, Spec) else spec)
+        join = ops.ragged.stack if spec is True or isinstance(spec, RaggedTensorSpec) else ops.stack
         return join([borrowed(part, own) for part in parts])
 
-    specs = [None] * len(first) if signature is None else first
     return structure.build(map(stacked, zip(*map(structure.leaves, results), strict=True), specs, strict=True))
 
 
+def _is_literal(function: Any) -> bool:
+    return type(function) is FunctionType and not (
+        function.__code__.co_names or function.__closure__ or function.__defaults__
+    )
+
+
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None) -> Any:
-    """`true_fn() if pred else false_fn()`, which is traced just as well. In a trace, numbers become tensors."""
+    """`true_fn() if pred else false_fn()`, which is traced just as well. There, two literals give a tensor."""
     result = true_fn() if pred else false_fn()
-    if current.tracer is None:
+    # A number opposite a tensor has to wait for that one's dtype.
+    if current.tracer is None or not (_is_literal(true_fn) and _is_literal(false_fn)):
         return result
     return _with_leaves(lambda leaf: operand(leaf) if type(leaf) in (bool, int, float) else leaf, result)
 
@@ -86,9 +96,11 @@ def while_loop(
     `swap_memory`.
     """
     values, turns = _with_leaves(lambda leaf: leaf if isinstance(leaf, Stored) else operand(leaf), list(loop_vars)), 0
+    structure = flatten(values, lists=True)[0]
     while (maximum_iterations is None or turns < maximum_iterations) and cond(*values):
         result = body(*values)
         values, turns = list(result) if isinstance(result, list | tuple) else [result], turns + 1
+        structure.leaves(values)  # It raises if a list, say, was taken for one tensor.
     if hasattr(loop_vars, "_fields"):
         return type(loop_vars)(*values)
     return values if isinstance(loop_vars, list) else tuple(values)

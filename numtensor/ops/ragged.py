@@ -253,3 +253,15 @@ def reduce(how: str, x: RaggedTensor, axes: tuple[int, ...], keepdims: bool) -> 
     else:
         result = functools.reduce(functools.partial(_reduce_axis, how), reversed(axes), x)
     return functools.reduce(ops.expand_dims, axes, result) if keepdims else result
+
+
+@follows_inputs
+def spread_back(reduced: Any, x: Any, axes: tuple[int, ...]) -> Tensor:
+    """For each flat value of `x`, the one that it went into in `reduced`, which has kept its `axes`."""
+    rows, axis = ops.range(x.nrows()) * int(0 not in axes), 1
+    while type(x) is RaggedTensor:
+        reduced, lengths = _as_ragged(reduced), x.row_lengths()
+        starts = ops.gather(reduced.row_starts(), rows)
+        rows = ops.repeat(starts, lengths) if axis in axes else range(starts, starts + lengths).values
+        reduced, x, axis = reduced.values, x.values, axis + 1
+    return ops.gather(reduced, rows)

@@ -30,13 +30,10 @@ def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False,
     """The mean squared distance from the mean, along `axis`."""
     x = borrowed(input_tensor)
     x = ops.cast(x, quotient_dtype(x.dtype.dtype))
-    if type(x) is RaggedTensor and min(axes := axes_argument(axis, x.ndim), default=x.ndim) < x.ragged_rank:
-        # Means across ragged rows do not broadcast back to them.
-        wide = ops.cast(x, "float64")
-        wide = wide - ops.reduce_mean(ops.where(ops.is_finite(wide), wide, 0))
-        squares, mean = ops.reduce_mean(ops.square(wide), axes, keepdims), ops.reduce_mean(wide, axes, keepdims)
-        return ops.cast(ops.maximum(squares - ops.square(mean), 0), x.dtype)
-    return ops.reduce_mean(ops.square(x - ops.reduce_mean(x, axis, keepdims=True)), axis, keepdims)
+    mean = ops.reduce_mean(x, axis, keepdims=True)
+    if type(x) is RaggedTensor:
+        mean = x.with_flat_values(ops.ragged.spread_back(mean, x, axes_argument(axis, x.ndim)))
+    return ops.reduce_mean(ops.square(x - mean), axis, keepdims)
 
 
 def _root(squares: Any) -> Any:

@@ -162,6 +162,10 @@ def regex_replace(input: Any, pattern: Any, rewrite: Any, replace_global: bool =
     r"""Replace each match of an RE2 pattern, or only the first. `\1` in `rewrite` is the first group."""
     sought, replacement = plain_text(pattern), plain_text(rewrite)
     if not replace_global:  # Arrow's own limit matches a second time, without the text around the match.
+        try:
+            arrow("replace_substring_regex", Words.one(b"").array, sought, replacement)
+        except pa.ArrowInvalid as error:
+            raise InvalidArgumentError(f"regex_replace: {error}") from None
         sought, replacement = rb"\A(\C*?)(%s)" % sought, rb"\1" + re.sub(rb"\\(.)", _two_groups_later, replacement)
     return _REPLACE(input, pattern=sought, replacement=replacement, max_replacements=None)
 

@@ -90,7 +90,7 @@ def _from_masked_array(array: Any) -> Dense | Ragged:
 def parse(items: Sequence[Any] | Array) -> Parsed:
     """Take nested lists apart. None, NaN or `pd.NA` in place of a list is an empty row."""
     lengths: list[Array] = []
-    wide: set[type] = set()  # Arrays of float64 stay so among lists.
+    wide: set[type] = set()  # As in TensorFlow, a first row of float64 decides for the lists after it.
     while len(lengths) < DEEPEST_NESTING:
         first = next((item for item in items if not _is_missing(item)), None)
         if isinstance(first, str | bytes):
@@ -102,7 +102,7 @@ def parse(items: Sequence[Any] | Array) -> Parsed:
             arrays = [_as_array(item) if _group(type(item)) == "array" else item for item in items]
             if joined := _join_arrays(arrays, lengths, tensors=any(issubclass(kind, TensorLike) for kind in kinds)):
                 return joined
-            wide |= {item.dtype.type for item in arrays if isinstance(item, np.ndarray)} & {np.float64}
+            wide |= {np.float64} if getattr(first, "dtype", None) == np.float64 and getattr(first, "size", 1) else set()
             items = [_as_list(item) if isinstance(item, np.ndarray) else item for item in arrays]
         elif _group(type(first)) == "list":
             if any(_group(kind) != "list" for kind in kinds):

@@ -111,6 +111,12 @@ def _accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | N
     return None
 
 
+def global_generators() -> list[Any]:
+    """The accessors of Python's, NumPy's and, if it is loaded, PyTorch's."""
+    shared = [random, np.random, getattr(sys.modules.get("torch"), "default_generator", None)]
+    return list(filter(None, map(_accessors, shared)))
+
+
 @contextlib.contextmanager
 def watching_randomness(function: Any) -> Iterator[list[Any]]:
     """Yields a list that afterwards is non-empty if `function` drew random numbers. Generators get their state back."""
@@ -120,8 +126,7 @@ def watching_randomness(function: Any) -> Iterator[list[Any]]:
         for value in reached
         if isinstance(value, FunctionType) and not _is_library(value) and _names(value) & _FRESH_ENTROPY
     ]
-    shared = [random, np.random, getattr(sys.modules.get("torch"), "default_generator", None)]
-    generators = [(*pair, pair[0]()) for pair in map(_accessors, [*shared, *reached]) if pair is not None]
+    generators = [(get, put, get()) for get, put in (*global_generators(), *filter(None, map(_accessors, reached)))]
     try:
         yield drew
     finally:
