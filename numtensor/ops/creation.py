@@ -24,6 +24,7 @@ from numtensor.ops.arguments import (
 )
 from numtensor.ops.shapes import broadcast_to, reshape, sizes
 from numtensor.tensor import dtypes
+from numtensor.tensor.convert import owned_storage
 from numtensor.tensor.dtypes import DType
 from numtensor.tensor.op import Op, apply
 from numtensor.tensor.operators import operator
@@ -59,7 +60,7 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
 def _scalar(number: int, dtype: DType) -> Any:
     if dtype is dtypes.string and number:
         raise DTypeError("There is no string that means one. Use nt.fill.")
-    return map_arrays(operand("" if dtype is dtypes.string else np.array(number, dtype))._data, read_only)
+    return map_arrays(owned_storage("" if dtype is dtypes.string else np.array(number, dtype)), read_only)
 
 
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:

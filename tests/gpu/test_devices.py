@@ -250,3 +250,10 @@ def test_exchange_across_streams(real_gpu):
         for _ in range(50):
             x = x + 1
         assert torch.from_dlpack(x).min().item() == 51
+
+
+def test_the_first_zeros_in_a_block_do_not_place_later_ones():
+    nt.ops.creation._scalar.cache_clear()
+    with nt.device("GPU:0"):
+        there = nt.zeros([2], nt.bool)
+    assert ("GPU" in there.device, "GPU" in nt.zeros([2], nt.bool).device) == (True, False)
