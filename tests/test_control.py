@@ -13,6 +13,7 @@ def test_map_fn_takes_a_list_of_tensors_as_a_structure():
     pair = [nt.constant([1, 2, 3]), nt.constant([10, 20, 30])]
     assert nt.map_fn(lambda x: x[0] + x[1], pair, nt.int32).numpy().tolist() == [11, 22, 33]
     assert np.array(nt.map_fn(lambda x: [x[1], x[0]], pair)).tolist() == [[10, 20, 30], [1, 2, 3]]
+    assert nt.map_fn(lambda x: x["a"][0] + x["a"][1], {"a": pair}, nt.int32).numpy().tolist() == [11, 22, 33]
     whole, half = nt.map_fn(lambda x: [x, x / 2], pair[0], fn_output_signature=[nt.int32, nt.float64])
     assert (whole.numpy().tolist(), half.numpy().tolist()) == ([1, 2, 3], [0.5, 1, 1.5])
 
@@ -52,7 +53,8 @@ def test_while_loop_keeps_nested_variables_apart():
 
 
 def test_numbers_from_a_traced_cond_are_tensors():
-    signed = nt.function(lambda x: nt.cond(x > 0, lambda: 1, lambda: -1)[None] / 2)
+    one = 1
+    signed = nt.function(lambda x: nt.cond(x > 0, lambda: one, lambda: -1)[None] / 2)
     assert signed(nt.constant(-3)).numpy().tolist() == [-0.5]
     assert (signed.eager_reason, signed(nt.constant(3)).dtype) == (None, nt.float64)
 

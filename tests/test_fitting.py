@@ -601,3 +601,14 @@ def test_a_normalizer_for_integers_still_gets_those_with_gaps(normalizer):
     np.testing.assert_array_equal(
         encode(fc.numeric_column("n", normalizer_fn=normalizer), n=[5, None]), [[1], [np.nan]]
     )
+
+
+def test_a_gap_changes_no_other_rows_normalizer():
+    column = fc.numeric_column("n", normalizer_fn=lambda x: x * 2654435761 * 2654435761 % 97)
+    np.testing.assert_array_equal(encode(column, n=[1, None, 5])[::2], encode(column, n=[1, 5]))
+
+
+def test_columns_are_inferred_from_a_generator_that_runs_once():
+    once = iter(np.arange(50) % 7 / 2)
+    rows = Dataset.from_generator(lambda: ({"f": value} for value in once), {"f": nt.float64}, {"f": ()})
+    assert fc.infer_columns(rows)[0].name == "f_normalized"

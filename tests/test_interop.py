@@ -341,5 +341,24 @@ def test_a_checkpoint_suits_only_its_vocabularies():
     first.tables[0].data += 1
     same.load_state_dict(first.state_dict())
     assert same(WORDS).equal(first(WORDS))
+    same.load_state_dict({key: (0.999 * own + 0.001 * own).bfloat16() for key, own in first.state_dict().items()})
     with pytest.raises(InvalidArgumentError, match="other vocabularies"):
         other.load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(("workers", "ranks"), [(2, 1), (0, 3)])
+def test_each_row_gets_random_numbers_of_its_own(workers, ranks):
+    torch = pytest.importorskip("torch")
+    noise = Dataset.range(96).map(lambda _: np.random.rand()).batch(8)
+    shards = (nt.interop.torch.IterableDataset(noise, rank=rank, world_size=ranks) for rank in range(ranks))
+    loaders = (torch.utils.data.DataLoader(shard, None, num_workers=workers) for shard in shards)
+    assert len({value for loader in loaders for batch in loader for value in batch.tolist()}) == 96
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Of the compiler, about its own work.
+def test_torch_compile_leaves_the_encoding_alone():
+    torch = pytest.importorskip("torch")
+    module = nt.interop.torch.DenseFeatures(layer := word_layer().adapt(WORDS))
+    for function in (module, lambda batch: torch.from_dlpack(layer(batch))):
+        for _ in range(3):
+            np.testing.assert_allclose(torch.compile(function, backend="eager")(WORDS).detach(), layer(WORDS), 1e-6)

@@ -100,13 +100,16 @@ def _sampled_features(dataset: Dataset) -> Any:
         dataset = dataset.map(lambda features, *_: features)
     if not isinstance(dataset.element_spec, Mapping):
         raise DTypeError(f"infer_columns needs features that are a dict of columns; got {dataset.element_spec}.")
-    plan = (dataset.unbatch() if is_batched(dataset) else dataset)._plan
-    if not (rows := plan.count or sum(map(len, whole_pass(plan)))):
-        raise InvalidArgumentError("The dataset has no rows to infer columns from.")
+    rows = dataset.unbatch() if is_batched(dataset) else dataset
+    if any(step.name == "from_generator" for step in rows._plan.steps()):  # It may never end, or run only once.
+        plan, share = rows.take(_SAMPLE_ROWS)._plan, 1.0
+    else:
+        plan, share = rows._plan, _SAMPLE_ROWS / (rows._plan.count or sum(map(len, whole_pass(rows._plan))) or 1)
     chance = np.random.default_rng(0).random
-    parts = [block.take(np.flatnonzero(chance(len(block)) < _SAMPLE_ROWS / rows)) for block in whole_pass(plan)]
-    sample = joined([part.on(None) for part in parts if len(part)])
-    return plan.signature.structure.build(map(evened, sample.columns))
+    picked = (block.take(np.flatnonzero(chance(len(block)) < share)).on(None) for block in whole_pass(plan))
+    if not (parts := list(filter(len, picked))):
+        raise InvalidArgumentError("The dataset has no rows to infer columns from.")
+    return plan.signature.structure.build(map(evened, joined(parts).columns))
 
 
 @functools.lru_cache(1)

@@ -26,6 +26,7 @@ from numtensor.tensor.storage import (
     read_only,
     reshaped,
     take_rows,
+    to_array,
     with_gaps,
 )
 from numtensor.tensor.strings import Strings
@@ -66,7 +67,20 @@ class NumericInput:
         if math.prod(data.shape[1:]) == self.width:
             data = reshaped(data, (data.shape[0], *self.shape))
         with working_on(gpu_of(data)):
-            return self._normalized(self._filled(data), self.normalizer)
+            result = self._normalized(data := self._filled(data), self.normalizer)
+            return self._with_results_of_nan(data, result) if type(data) is Masked and data.dtype != bool else result
+
+    def _with_results_of_nan(self, data: Masked, result: Any) -> Any:
+        """pandas reads a gap among integers as NaN, and a served row must give what the frame's row gave."""
+        if not isinstance(result, _NUMBERS) or not (gaps := missing_mask(result)).any():
+            return result
+        try:
+            of_nan = self._normalized(exactly(data, dtypes.float64), self.normalizer)  # type: ignore[arg-type]
+        except InvalidArgumentError:  # It is a function for integers.
+            return result
+        if of_nan.shape != result.shape or missing_mask(of_nan)[gaps].all():
+            return result
+        return np.where(gaps, *(to_array(exactly(own, dtypes.float64)) for own in (of_nan, result)))
 
     def _filled(self, data: Any) -> Dense:
         if self.defaults is None or np.prod(data.shape[1:]) != self.width or not (gaps := missing_mask(data)).any():
@@ -90,15 +104,12 @@ class NumericInput:
             and (own.size < 4 or own.is_unsigned)
             and (own is not dtypes.uint64 or (getattr(data, "values", data) < 2**63).all())
         )
-        order = [dtypes.int64 if wraps else own, own, dtypes.float64, dtypes.float32]
-        # pandas reads integers with gaps as floats, and a served row must give what the frame's row gave.
-        as_pandas = own.is_integer and isinstance(data, Masked) and _fits_float64(data)
-        for dtype in dict.fromkeys([dtypes.float64] * as_pandas + order):
+        for dtype in dict.fromkeys([dtypes.int64 if wraps else own, own, dtypes.float64, dtypes.float32]):
             try:
                 result = normalizer(Tensor(map_arrays(exactly(data, dtype), read_only)))
             except Exception as error:
                 error.add_note(f"Raised by the normalizer_fn of column {self.key!r}, given {dtype.name} values.")
-                if not isinstance(error, InvalidArgumentError if as_pandas else DTypeError):
+                if not isinstance(error, DTypeError):
                     raise
                 failure = failure or error
                 continue
@@ -135,10 +146,6 @@ class NumericInput:
                 "Give the column the shape of its rows."
             )
         return source
-
-
-def _fits_float64(data: Masked) -> bool:
-    return not (data.valid & (abs(data.values.astype(np.float64)) >= 2**53)).any()
 
 
 def _even_rows(key: str, data: Ragged, width: int) -> Dense:

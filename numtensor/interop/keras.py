@@ -109,8 +109,10 @@ class DenseFeatures(keras.layers.Layer):  # type: ignore[misc, name-defined]
     def load_own_variables(self, store: Any) -> None:
         """Refuse weights of other vocabularies."""
         saved = {name: store[name] for name in store.keys()}  # noqa: SIM118
-        if self._halves is not None:
-            self._halves.check_mark(saved.pop(_MARK, None))
+        mark = saved.pop(_MARK, None)
+        # After a refusal Keras tries again with nothing, and shows only that error.
+        if self._halves is not None and (mark is not None or (self.tables and not saved)):
+            self._halves.check_mark(mark)
         super().load_own_variables(saved)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[Any, int]:

@@ -12,7 +12,7 @@ from numtensor import data, layers
 from numtensor.data.batched import is_batched
 from numtensor.data.epochs import Epoch
 from numtensor.errors import DTypeError, InvalidArgumentError
-from numtensor.extras import required
+from numtensor.extras import required, uncompiled
 from numtensor.kernels.gpu.array import ARRAYS
 from numtensor.layers.handoff import Bag, Handoff, Lookup, as_layer
 from numtensor.layers.labels import LabelEncoder
@@ -67,6 +67,9 @@ class DenseFeatures(torch.nn.Module):  # type: ignore[misc, name-defined]
         self.register_buffer("_like", torch.empty(0), persistent=False)  # It follows `.to(device, dtype)`.
 
     def forward(self, batch: Any) -> Any:
+        return uncompiled(DenseFeatures._encoded)(self, batch)
+
+    def _encoded(self, batch: Any) -> Any:
         fixed, bags = self._handoff(batch)
         numbers = None if fixed is None else _to_torch(fixed).to(self._like)
         if not bags:
@@ -96,7 +99,7 @@ class DenseFeatures(torch.nn.Module):  # type: ignore[misc, name-defined]
 
     def set_extra_state(self, state: Any) -> None:
         """Refuse a checkpoint of other vocabularies."""
-        self._handoff.check_mark(state.cpu())
+        self._handoff.check_mark(state.float().cpu().numpy())
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}"
@@ -139,14 +142,14 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, n
             running = torch.distributed.is_available() and torch.distributed.is_initialized()
             rank, world_size = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if running else (0, 1)
         self._ranks = whole_number("world_size", world_size, least=1)
-        whole = dataset.take(len(dataset) // self._ranks * self._ranks) if drop_uneven else dataset
-        self._dataset = whole.shard(self._ranks, rank) if self._ranks > 1 else whole
+        self._rank = whole_number("rank", rank, 0, self._ranks - 1)
+        self._dataset = dataset.take(len(dataset) // self._ranks * self._ranks) if drop_uneven else dataset
         self._form, self._encode = None if loss is None else _label_form(loss), LabelEncoder(classes)
         self._passes = 0
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # The latest pass, and what `set_epoch` chose.
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return len(range(self._rank, len(self._dataset), self._ranks))
 
     def set_epoch(self, epoch: int) -> None:
         """Fix the order of the coming passes. Needed only to resume, or if a rank makes passes of its own."""
@@ -162,19 +165,25 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc, n
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
-        plan = (self._dataset if worker is None else self._dataset.shard(worker.num_workers, worker.id))._plan
+        own, shares = (
+            self._rank + self._ranks * (worker.id if worker else 0),
+            self._ranks * (worker.num_workers if worker else 1),
+        )
+        by_row_numbers = shares > 1 and self._dataset._plan.indexed() is not None
+        plan = (self._dataset.shard(shares, own) if by_row_numbers else self._dataset)._plan
         number, chances = self._next_epoch(worker), enumerate(plan.upcoming_epoch().passes)
         # A seed that was drawn at random differs between the ranks, whose shards would then overlap.
         seeds = {c: c.seed if self._ranks == 1 or c.given_seed is not None else key_of(place) for place, c in chances}
         epoch = Epoch({chance: (seed, number) for chance, seed in seeds.items()})
         elements: Iterator[Any] = data.Iterator(plan, numpy=False, epoch=epoch)
-        if (worker or self._ranks > 1) and plan.indexed() is None:
-            # Each runs the user's Python for all elements, and must come to the same batches before taking its share.
+        if shares > 1 and not by_row_numbers:
+            # All run the user's Python for every element with the same random numbers, and so come to the same batches.
             states = _random_states(key_of(worker.seed - worker.id if self._ranks == 1 else 0, number) % 2**32)
             if worker is None:
                 elements = _drawing_from(states, elements)
             else:
                 _exchange(states)
+            elements = itertools.islice(elements, own, None, shares)
         return map(self._converted, elements)
 
     def _converted(self, element: Any) -> Any:

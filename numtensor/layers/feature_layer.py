@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 import numpy as np
 
 from numtensor.errors import DTypeError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from numtensor.extras import uncompiled
 from numtensor.feature_column import overview
 from numtensor.feature_column.base import CategoricalColumn, DenseColumn, FeatureColumn, learned_in
 from numtensor.feature_column.dense import EmbeddingColumn
@@ -161,7 +162,7 @@ class FeatureLayer:
     def _encode(self, batch: Any) -> Tensor:
         if recorders and (current.tracer or current.tapes):
             return encode_as_op(self._encoder, batch, with_tables=bool(current.tapes))
-        return Tensor(encode_dense(self._encoder, batch))
+        return Tensor(uncompiled(encode_dense)(self._encoder, batch))
 
     @property
     def feature_names(self) -> list[str]:

@@ -69,13 +69,13 @@ class Handoff:
 
     @functools.cached_property
     def mark(self) -> Array:
-        """A digest of the learned vocabularies, for checkpoints. Small integers survive a cast of all weights."""
+        """A digest of the learned vocabularies, for checkpoints. Small whole floats survive casts and averages."""
         learned = learned_in(self.layer.feature_columns)
         words = [column.learned() for column in learned if isinstance(column, LearnedVocabularyColumn)]
-        return np.frombuffer(hashlib.sha256(ascii(words).encode()).digest(), np.uint8)
+        return np.frombuffer(hashlib.sha256(ascii(words).encode()).digest(), np.uint8).astype(np.float32) // 16
 
     def check_mark(self, mark: Any) -> None:
-        if not np.array_equal(mark, self.mark):
+        if np.shape(mark) != self.mark.shape or not np.allclose(mark, self.mark, atol=0.4):
             raise InvalidArgumentError(
                 "These weights were trained with other vocabularies than this layer has learned. Keep the layer with "
                 "layer.save(path), and build the model on DenseFeatures.load(path) instead of adapting again."

@@ -1,7 +1,6 @@
 """Choosing between functions, and calling one in a loop."""
 
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 from numtensor import ops
@@ -43,7 +42,7 @@ def map_fn(
     if dtype is not None and fn_output_signature is not None:
         raise InvalidArgumentError("Give map_fn either dtype or fn_output_signature.")
     signature = fn_output_signature if dtype is None else dtype
-    given, leaves = flatten(elems, lists=isinstance(elems, list) and _holds_arrays(elems))
+    given, leaves = flatten(elems, lists=isinstance(elems, list | tuple | dict) and _holds_arrays(elems))
     tensors = [leaf if isinstance(leaf, RaggedTensor) else operand(leaf) for leaf in leaves]
     results = [fn(given.build(slices)) for slices in zip(*tensors, strict=True)]
     if not results:
@@ -64,19 +63,18 @@ def map_fn(
     return structure.build(map(stacked, zip(*map(structure.leaves, results), strict=True), specs, strict=True))
 
 
-def _is_literal(function: Any) -> bool:
-    return type(function) is FunctionType and not (
-        function.__code__.co_names or function.__closure__ or function.__defaults__
-    )
+def _traced_number(value: Any) -> Any:
+    if type(value) not in (bool, int, float):
+        return value
+    tensor = operand(value)
+    current.tracer.numbers[id(tensor)] = value, tensor
+    return tensor
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None) -> Any:
-    """`true_fn() if pred else false_fn()`, which is traced just as well. There, two literals give a tensor."""
+    """`true_fn() if pred else false_fn()`, which is traced just as well. In a trace, numbers become tensors."""
     result = true_fn() if pred else false_fn()
-    # A number opposite a tensor has to wait for that one's dtype.
-    if current.tracer is None or not (_is_literal(true_fn) and _is_literal(false_fn)):
-        return result
-    return _with_leaves(lambda leaf: operand(leaf) if type(leaf) in (bool, int, float) else leaf, result)
+    return result if current.tracer is None else _with_leaves(_traced_number, result)
 
 
 def while_loop(

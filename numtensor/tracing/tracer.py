@@ -42,6 +42,7 @@ class Recorder:
         self.outcome: Any = None
         self.open = True
         self.makes_rows = False  # See `data.traced`.
+        self.numbers: dict[int, tuple[Any, Any]] = {}  # Python's numbers that `cond` made tensors of, by their `id`.
 
     def symbol(self, kind: Abstract) -> Symbol:
         """A new value of this kind."""
@@ -147,6 +148,7 @@ def _run(function: Callable[..., Any], inputs: Sequence[Abstract], planned: list
             if any(isinstance(leaf, IndexedSlices) for leaf in leaves):
                 path.refuse("returns IndexedSlices")
             # Python's own values wait: another path may tell their dtype.
+            leaves = [path.numbers.get(id(leaf), [leaf])[0] for leaf in leaves]
             path.outcome = structure, [leaf if type(leaf) in (int, float) else as_result(leaf) for leaf in leaves]
     except Exception as error:
         checks_input = (
