@@ -1,9 +1,8 @@
 """Noticing a vocabulary that matches nothing, which would otherwise just give zeros."""
 
-import itertools
+import os
 import reprlib
 import sys
-import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -36,11 +35,13 @@ class VocabularyWatch:
                 f"None of the {self.tally[0]:,} values of column {self._column.key!r}, such as {example!r}, is in its "
                 f"vocabulary {words}. Check spaces, letter case and spelling.",
                 VocabularyWarning,
-                stacklevel=_frames_to_user(),
+                skip_file_prefixes=_library_folders(),
             )
         return not self.settled
 
 
-def _frames_to_user() -> int:
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return 1 + sum(1 for _ in itertools.takewhile(lambda name: name.startswith("numtensor."), modules))
+def _library_folders() -> tuple[str, ...]:
+    """The warning should name the user's line. PyTorch's wrappers may stand between that and the layer."""
+    return tuple(
+        folder + os.sep for name in ("numtensor", "torch") for folder in getattr(sys.modules.get(name), "__path__", ())
+    )
