@@ -51,16 +51,19 @@ def _matches(pattern: str) -> list[str]:
 
 def matching(patterns: Any, absent: type[Exception] = NotFoundError, each: bool = True) -> list[str]:
     """The paths that each pattern matches, sorted. Unless `each` has to, it is enough that one matches."""
-    found, given = [], paths_of(patterns)
-    for pattern in given:
-        found += (own := _matches(pattern))
-        if not own and (each or not glob.has_magic(pattern)):
-            given, found = [pattern], []
-            break
-    if not given:
+    if not (given := paths_of(patterns)):
         raise InvalidArgumentError("Expected at least one path; got none.")
+
+    def no_match(*sought: str) -> Exception:
+        return absent(f"No file matches {' or '.join(map(repr, sought))}, from the folder {os.getcwd()!r}.")
+
+    found = []
+    for pattern in given:
+        if not (own := _matches(pattern)) and (each or not glob.has_magic(pattern)):
+            raise no_match(pattern)
+        found += own
     if not found:
-        raise absent(f"No file matches {' or '.join(map(repr, given))}, from the folder {os.getcwd()!r}.")
+        raise no_match(*given)
     return found
 
 

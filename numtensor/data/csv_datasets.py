@@ -118,10 +118,8 @@ def make_csv_dataset(
     missing. `column_defaults` are in the order of `select_columns`, which holds names or positions. `sloppy`,
     `prefetch_buffer_size` and `num_rows_for_inference` are hints.
     """
-    found, codec = (
-        files.matching(file_pattern, InvalidArgumentError, each=False),
-        files.checked_compression(compression_type),
-    )
+    found = files.matching(file_pattern, InvalidArgumentError, each=False)
+    codec = files.checked_compression(compression_type)
     found = found if shuffle else sorted(found)
     reader = CsvFiles(
         field_delim, use_quote_delim, na_value, _listed(column_names), bool(header), None, codec, encoding

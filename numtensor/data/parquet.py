@@ -149,10 +149,8 @@ class _Reader:
                 with _reading(path, row):
                     if (batch := next(batches, None)) is None:
                         return
-                arrays, rows = (
-                    dict(zip(batch.schema.names, batch.columns, strict=True)),
-                    slice(row, row := row + len(batch)),
-                )
+                arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+                rows, row = slice(row, row + len(batch)), row + len(batch)
                 for name, kind in unlike.items():
                     array = arrays[name] if name in stored else _spelled_out(file.keys.get(name), rows)
                     arrays[name] = _converted(path, name, array, kind)

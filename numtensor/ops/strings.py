@@ -167,7 +167,7 @@ def regex_replace(input: Any, pattern: Any, rewrite: Any, replace_global: bool =
         except pa.ArrowInvalid as error:
             raise InvalidArgumentError(f"regex_replace: {error}") from None
         sought, replacement = rb"\A(\C*?)(%s)" % sought, rb"\1" + re.sub(rb"\\(.)", _two_groups_later, replacement)
-    return _REPLACE(input, pattern=sought, replacement=replacement, max_replacements=None)
+    return _REPLACE(input, pattern=sought, replacement=replacement)
 
 
 def _two_groups_later(escape: re.Match[bytes]) -> bytes:
